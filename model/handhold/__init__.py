@@ -1,0 +1,1 @@
+"""Hand mesh, object pose and contact from one RGB photograph."""

@@ -1,0 +1,1 @@
+"""Builders of the hand, the object templates and the training material."""

@@ -1,0 +1,18 @@
+"""Errors whose messages are meant for users."""
+
+
+class HandholdError(Exception):
+    """The base of every error that handhold raises on purpose."""
+
+
+class InputError(HandholdError, ValueError):
+    """An image or option that cannot be used. `code` is a stable snake_case word, `field` the option at fault."""
+
+    def __init__(self, code: str, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.field = field
+
+
+class ModelError(HandholdError):
+    """A bundle, backend or device that cannot be used."""

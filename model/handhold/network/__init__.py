@@ -1,0 +1,1 @@
+"""Dense Mutual Attention in PyTorch."""

@@ -1,0 +1,1 @@
+"""From decoded images to posed geometry: cropping, the network stages, and what joins them."""
