@@ -1,0 +1,153 @@
+"""Images as people have them, turned into upright 8-bit RGB."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pi_heif
+from numpy.typing import NDArray
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from handhold.arrays import Pixels
+from handhold.errors import InputError
+
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[Any] | Image.Image
+
+MAX_BYTES = 32 * 2**20
+MAX_PIXELS = 100_000_000
+# A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def load_image(source: ImageSource) -> Pixels:
+    """The (H, W, 3) RGB pixels of a path, a file's bytes, an array or a PIL image, after its EXIF rotation.
+
+    Arrays are grey, RGB or RGBA, channels last: uint8, uint16, or floats from 0 to 1. Transparent parts become white,
+    and an animation gives its first frame. The result may be read-only, or the very array that was passed in.
+    """
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    if isinstance(source, Image.Image):
+        return _from_pil(source, in_place=False)
+    if isinstance(source, str | os.PathLike):
+        source = _read(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_pil(_open(bytes(source)), in_place=True)
+    raise InputError(
+        "unsupported_image", f"Pass a path, bytes, a NumPy array or a PIL image, not {type(source).__name__}.", "image"
+    )
+
+
+def check_byte_count(count: int) -> None:
+    """Refuse a file of `count` bytes if it is over the limit."""
+    if count > MAX_BYTES:
+        raise InputError(
+            "too_many_bytes", f"The image is larger than {MAX_BYTES // 2**20} MB. Crop it or save it as JPEG.", "image"
+        )
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height == 0:
+        raise InputError("empty_image", f"The image is {width}×{height}. Send one that has pixels.", "image")
+    if width * height > MAX_PIXELS:
+        raise _too_many_pixels()
+
+
+def _too_many_pixels() -> InputError:
+    message = f"The image has more than {MAX_PIXELS // 10**6} megapixels. Crop it or scale it down."
+    return InputError("too_many_pixels", message, "image")
+
+
+def _damaged() -> InputError:
+    return InputError("damaged_image", "The image is damaged or cut off. Send the whole file again.", "image")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.", "image") from error
+
+
+def _open(data: bytes) -> Image.Image:
+    """Read the header only."""
+    if not data:
+        raise InputError("empty_image", "The image is empty. Send the bytes of an image file.", "image")
+    check_byte_count(len(data))
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        raise _too_many_pixels() from error
+    except UnidentifiedImageError as error:
+        if _has_known_signature(data):
+            raise _damaged() from error
+        message = "This is not an image that can be read. Send JPEG, PNG, WebP, AVIF, HEIC, TIFF or BMP."
+        raise InputError("unsupported_image", message, "image") from error
+    except Exception as error:  # The readers answer bad headers with a dozen unrelated exception types.
+        raise _damaged() from error
+
+
+def _has_known_signature(data: bytes) -> bool:
+    return any(accepts and accepts(data[:16]) is True for _, accepts in (Image.OPEN[name] for name in FORMATS))
+
+
+def _from_pil(image: Image.Image, in_place: bool) -> Pixels:
+    _check_size(*image.size)
+    try:
+        if in_place:
+            ImageOps.exif_transpose(image, in_place=True)
+        else:
+            image = ImageOps.exif_transpose(image)
+        samples = np.asarray(_in_plain_mode(image))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _damaged() from error
+    if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
+        samples = samples.clip(0, 65535).astype(np.uint16)
+    return _from_array(samples)
+
+
+def _in_plain_mode(image: Image.Image) -> Image.Image:
+    """The image as RGB, RGBA, or grey of any depth."""
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
+        return image
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _from_array(array: NDArray[Any]) -> Pixels:
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        message = f"An array of shape {array.shape} is not an image. Pass (H, W), (H, W, 3) or (H, W, 4)."
+        raise InputError("unsupported_image", message, "image")
+    _check_size(array.shape[1], array.shape[0])
+    pixels = _to_bytes(array)
+    if pixels.shape[2] == 1:
+        return pixels.repeat(3, axis=2)
+    if pixels.shape[2] == 4:
+        layer = Image.fromarray(pixels)
+        canvas = Image.new("RGB", layer.size, "white")
+        canvas.paste(layer, mask=layer)
+        return np.asarray(canvas)
+    return np.ascontiguousarray(pixels)
+
+
+def _to_bytes(array: NDArray[Any]) -> Pixels:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
+        return np.asarray(array >> 8, np.uint8)
+    if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
+        return np.asarray(array * 255 + 0.5, np.uint8)
+    message = f"These {array.dtype} samples cannot be read. Use uint8, uint16, or floats from 0 to 1."
+    raise InputError("unsupported_image", message, "image")
