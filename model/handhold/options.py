@@ -148,7 +148,7 @@ def _quote(value: object) -> str:
 
 def _suggest(word: str, known: Sequence[str]) -> str:
     close = difflib.get_close_matches(word[:64], known, n=1)
-    return f"Did you mean `{close[0]}`?" if close else f"The options are {', '.join(known)}."
+    return f"Did you mean `{close[0]}`?" if close else f"The options here are: {', '.join(known) or 'none'}."
 
 
 def _invalid(name: str, value: object, form: str) -> InputError:

@@ -1,0 +1,3 @@
+from handhold_app.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""Assembles the ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+from handhold.errors import InputError
+from handhold_app.auth import key_check
+from handhold_app.errors import ServiceError
+from handhold_app.middleware import RequestRecorder
+from handhold_app.openapi import BEARER
+from handhold_app.responses import on_refusal, on_routing_error
+from handhold_app.routes import model_routes, probe_routes
+from handhold_app.service import Service
+
+WEB = Path(__file__).parent / "web"
+
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = BEARER
+        return schema
+
+
+def create_app(service: Service) -> FastAPI:
+    """The application, whose lifespan starts and stops `service`."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.start()
+        yield
+        service.stop()
+
+    app = _Application(
+        title="handhold",
+        summary="Hand mesh, object pose and contact from one RGB photograph",
+        version=version("handhold"),
+        lifespan=lifespan,
+        redoc_url=None,
+        exception_handlers={InputError: on_refusal, ServiceError: on_refusal, HTTPException: on_routing_error},
+    )
+    settings = service.settings
+    guards = [Depends(key_check(settings.api_key))] if settings.api_key else []
+    app.include_router(model_routes(service), dependencies=guards)
+    app.include_router(probe_routes(service))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(WEB / "index.html")
+
+    app.mount("/static", StaticFiles(directory=WEB, check_dir=False))
+
+    app.add_middleware(RequestRecorder, metrics=service.metrics)
+    if settings.cors_origins:  # Added last, so that it is outermost and a 500 gets its headers too.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("Authorization", "Content-Type", "X-Request-ID"),
+            expose_headers=("Retry-After", "X-Request-ID"),
+        )
+    return app

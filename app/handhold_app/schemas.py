@@ -1,0 +1,130 @@
+"""The shapes of JSON answers, for OpenAPI and for tests. Answers are not passed through them: that would be slow."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Point = Annotated[list[float], Field(min_length=3, max_length=3)]
+Pixel = Annotated[list[float], Field(min_length=2, max_length=2)]
+Face = Annotated[list[int], Field(min_length=3, max_length=3)]
+Rotation = Annotated[list[Point], Field(min_length=3, max_length=3)]
+Confidence = Annotated[float, Field(ge=0, le=1)]
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class ModelInfo(Schema):
+    name: str
+    version: str
+
+
+class Camera(Schema):
+    width: int
+    height: int
+    intrinsics: list[float] = Field(min_length=4, max_length=4)
+    """fx, fy, cx, cy in pixels."""
+    assumed: bool
+    """True if the request gave no intrinsics, so that these are a guess."""
+
+
+class Hand(Schema):
+    side: Literal["right", "left"]
+    confidence: Confidence
+    joints: list[Point] = Field(min_length=21, max_length=21)
+    """The wrist, then thumb, index, middle, ring and little finger, each from base to tip."""
+    joints_2d: list[Pixel] = Field(min_length=21, max_length=21)
+    joint_confidence: list[Confidence] = Field(min_length=21, max_length=21)
+    wrist_rotation: Rotation
+    """Its columns are x, y (from the wrist to the middle knuckle) and z (out of the back of the hand)."""
+    vertices: list[Point] = Field(default_factory=list)
+    """778, in MANO's order. Left out with `mesh=false`."""
+    faces: list[Face] = Field(default_factory=list)
+    """1538, wound outward. Left out with `mesh=false`."""
+    topology: Literal["mano", "open"]
+
+
+class HeldObject(Schema):
+    name: str
+    confidence: Confidence
+    rotation: Rotation
+    """`rotation @ point + translation` maps the model frame to the camera."""
+    translation: Point
+    vertices: list[Point] = Field(default_factory=list)
+    """The template, posed. Left out with `mesh=false`."""
+    faces: list[Face] = Field(default_factory=list)
+
+
+class Contact(Schema):
+    in_contact: bool
+    """A hand vertex is inside the object, or within `threshold` of its surface."""
+    threshold: float
+    min_distance: float
+    max_penetration: float
+    mean_penetration: float
+    """Over all 778 vertices."""
+    area: float
+    """Of the hand's surface in contact, in square metres."""
+    hand_vertex_indices: list[int]
+    parts: dict[str, int]
+    """Vertices in contact for thumb, index, middle, ring, little and palm."""
+
+
+class Prediction(Schema):
+    """Metres, in OpenCV's camera frame (x right, y down, z forward) of the image after its EXIF rotation."""
+
+    model: ModelInfo
+    camera: Camera
+    hand: Hand | None
+    object: HeldObject | None
+    contact: Contact | None
+
+
+class Symmetry(Schema):
+    """Turns about a line in the model frame that leave the shape unchanged."""
+
+    axis: Point
+    point: Point
+    order: int | None
+    """Equal turns in a full circle; null for any angle."""
+
+
+class ObjectInfo(Schema):
+    name: str
+    size: Point
+    """Extents along the model frame's axes, in metres."""
+    symmetries: list[Symmetry]
+
+
+class ObjectList(Schema):
+    objects: list[ObjectInfo]
+
+
+class ObjectTemplate(ObjectInfo):
+    vertices: list[Point]
+    faces: list[Face]
+
+
+class Health(Schema):
+    status: Literal["ok"]
+
+
+class Readiness(Schema):
+    status: Literal["ready"]
+    model: ModelInfo
+    backend: str
+    device: str
+
+
+class ErrorDetail(Schema):
+    code: str
+    """A stable snake_case word."""
+    message: str
+    """The cause and the remedy."""
+    field: str | None
+    """The option at fault."""
+
+
+class ErrorBody(Schema):
+    error: ErrorDetail

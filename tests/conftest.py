@@ -1,0 +1,26 @@
+from contextlib import ExitStack
+
+import pytest
+
+from fake_predictor import FakePredictor
+from serving import server_thread
+
+
+@pytest.fixture
+def fake():
+    return FakePredictor()
+
+
+@pytest.fixture
+def serve_fake(fake):
+    """Starts a real server around `fake` with the given settings, and returns its client."""
+    with ExitStack() as stack:
+
+        def serve(**settings):
+            client = stack.enter_context(server_thread(fake, **settings))
+            stack.callback(fake.gate.set)
+            if fake.gate.is_set():
+                client.wait_until_ready()
+            return client
+
+        yield serve

@@ -1,0 +1,180 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import ExifTags, Image
+
+from handhold.errors import InputError
+from handhold.images import MAX_BYTES, load_image
+from serving import encode
+
+Y, X = np.mgrid[:48, :64]
+PHOTO = np.stack([X * 4, Y * 5, 255 - X * 2 - Y * 2], axis=2).astype(np.uint8)  # Smooth, and like none of its turns.
+GREY = PHOTO[..., 0]
+IMAGE = Image.fromarray(PHOTO)
+
+# How a camera stores the upright picture under each EXIF orientation.
+STORED = {
+    1: PHOTO,
+    2: PHOTO[:, ::-1],
+    3: PHOTO[::-1, ::-1],
+    4: PHOTO[::-1],
+    5: PHOTO.transpose(1, 0, 2),
+    6: np.rot90(PHOTO),
+    7: PHOTO[::-1, ::-1].transpose(1, 0, 2),
+    8: np.rot90(PHOTO, -1),
+}
+
+
+def heic(image, exif=None):
+    file, heif = io.BytesIO(), pillow_heif.from_pillow(image)
+    heif.info["exif"] = exif
+    heif.save(file, quality=95)
+    return file.getvalue()
+
+
+def orientation(value):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = value
+    return exif.tobytes()
+
+
+def code(source):
+    with pytest.raises(InputError) as caught:
+        load_image(source)
+    assert caught.value.field == "image"
+    return caught.value.code
+
+
+def assert_looks_like(pixels, expected, levels):
+    assert (pixels.shape, pixels.dtype) == (expected.shape, np.uint8)
+    assert np.abs(pixels.astype(int) - expected).mean() <= levels
+
+
+FILES = {  # Each with the mean difference that its compression is allowed.
+    "png": (encode(IMAGE), 0),
+    "png with alpha": (encode(IMAGE.convert("RGBA")), 0),
+    "png of 16 bits": (cv2.imencode(".png", PHOTO[..., ::-1] * np.uint16(257))[1].tobytes(), 0),
+    "png with a palette": (encode(IMAGE.quantize()), 4),
+    "jpeg": (encode(IMAGE, "JPEG", quality=95), 2),
+    "progressive jpeg": (encode(IMAGE, "JPEG", quality=95, progressive=True), 2),
+    "cmyk jpeg": (encode(IMAGE.convert("CMYK"), "JPEG", quality=95), 2),
+    "jpeg with broken exif": (encode(IMAGE, "JPEG", quality=95, exif=b"Exif\0\0not a tiff header"), 2),
+    "webp": (encode(IMAGE, "WEBP", quality=95), 2),
+    "lossless webp": (encode(IMAGE, "WEBP", lossless=True), 0),
+    "avif": (encode(IMAGE, "AVIF", quality=95), 2),
+    "heic": (heic(IMAGE), 2),
+    "tiff": (encode(IMAGE, "TIFF"), 0),
+    "lzw tiff": (encode(IMAGE, "TIFF", compression="tiff_lzw"), 0),
+    "tiff of 16 bits": (cv2.imencode(".tiff", PHOTO[..., ::-1] * np.uint16(257))[1].tobytes(), 0),
+    "bmp": (encode(IMAGE, "BMP"), 0),
+    "gif": (encode(IMAGE, "GIF"), 4),
+    "ppm": (encode(IMAGE, "PPM"), 0),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_format_gives_the_picture(name):
+    data, levels = FILES[name]
+    assert_looks_like(load_image(data), PHOTO, levels)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("name", FILES)
+def test_a_cut_off_file_is_an_error(name):
+    data, _ = FILES[name]
+    for length in np.linspace(20, len(data) - 30, 12, dtype=int):  # The last bytes may be a trailer, with no pixels.
+        assert code(data[:length]) == "damaged_image"
+
+
+@pytest.mark.parametrize("value", STORED)
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "HEIC"])
+def test_exif_orientation_is_applied_once(format, value):
+    stored, exif = Image.fromarray(STORED[value]), orientation(value)
+    quality = {} if format == "TIFF" else {"quality": 95}
+    data = heic(stored, exif) if format == "HEIC" else encode(stored, format, exif=exif, **quality)
+    assert_looks_like(load_image(data), PHOTO, 2)
+
+
+def test_a_phone_jpeg_with_a_second_picture_gives_the_first():
+    data = encode(IMAGE, "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))], quality=95)
+    assert_looks_like(load_image(data), PHOTO, 2)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        encode(GREY),
+        encode(Image.fromarray(GREY).convert("LA")),
+        encode(GREY * np.uint16(257)),
+        encode(GREY * np.uint16(257), "TIFF"),
+        encode(GREY * np.uint16(257), "PPM"),
+        encode(GREY / np.float32(255), "TIFF"),
+        GREY,
+        GREY[..., None],
+    ],
+    ids=["png", "with alpha", "16-bit png", "16-bit tiff", "16-bit pgm", "float tiff", "array", "one channel"],
+)
+def test_grey_of_any_depth_stays_grey(source):
+    assert np.array_equal(load_image(source), np.dstack([GREY] * 3))
+
+
+def test_transparent_parts_become_white():
+    expected = np.where(X[..., None] < 32, PHOTO, 255)
+    assert np.array_equal(load_image(encode(np.dstack([PHOTO, (X < 32) * np.uint8(255)]))), expected)
+    assert (load_image(encode(Image.new("P", (4, 4)), transparency=0)) == 255).all()
+
+
+def test_paths_arrays_and_pil_images(tmp_path):
+    path = tmp_path / "misnamed.jpg"
+    path.write_bytes(encode(IMAGE))
+    strided = np.asfortranarray(PHOTO)
+    for source in (path, str(path), bytearray(encode(IMAGE)), IMAGE, strided, PHOTO / 255, PHOTO * np.uint16(257)):
+        pixels = load_image(source)
+        assert np.array_equal(pixels, PHOTO) and pixels.flags.c_contiguous
+
+
+def test_the_callers_pil_image_is_not_turned():
+    image = Image.open(io.BytesIO(encode(STORED[6], exif=orientation(6))))
+    assert np.array_equal(load_image(image), PHOTO)
+    assert np.array_equal(image, STORED[6])
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (b"", "empty_image"),
+        (np.zeros((0, 4, 3), np.uint8), "empty_image"),
+        (b'{"image": "base64"}', "unsupported_image"),
+        (encode(IMAGE, "EPS"), "unsupported_image"),
+        (PHOTO.transpose(2, 0, 1), "unsupported_image"),
+        (PHOTO.astype(float), "unsupported_image"),
+        (PHOTO * np.nan, "unsupported_image"),
+        (None, "unsupported_image"),
+        (b"\xff\xd8\xff\xe0", "damaged_image"),
+        ("no/such/file.png", "unreadable_file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_an_image(source, expected):
+    assert code(source) == expected
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("width", "expected"), [(10_000, "damaged_image"), (10_001, "too_many_pixels"), (2**30, "too_many_pixels")]
+)
+def test_the_pixel_limit_is_read_from_the_header(width, expected):
+    data = encode(IMAGE)
+    header = b"IHDR" + struct.pack(">II", width, 10_000) + data[24:29]
+    assert code(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:60]) == expected
+
+
+def test_the_byte_limit():
+    data = encode(IMAGE).ljust(MAX_BYTES, b"\0")
+    assert np.array_equal(load_image(data), PHOTO)
+    assert code(data + b"\0") == "too_many_bytes"
