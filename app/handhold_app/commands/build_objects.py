@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import trimesh
 import typer
 
 from handhold.errors import InputError
-from handhold.templates import save_templates
 
 SUFFIXES = (".glb", ".obj", ".ply")
 
@@ -17,7 +15,10 @@ def build_objects(
     output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The npz file to write.")],
 ) -> None:
     """Make a watertight 1000-vertex template of each GLB, OBJ or PLY scan, named after its file."""
-    from handhold.assets.objects import deviation, make_template  # needs the assets extra
+    import trimesh
+
+    from handhold.assets.objects import deviation, make_template
+    from handhold.templates import save_templates
 
     paths = sorted(path for path in scans.iterdir() if path.suffix.lower() in SUFFIXES)
     if not paths:

@@ -1,0 +1,55 @@
+"""Exact signed distances to a template's triangles."""
+
+import igl
+import numpy as np
+
+from handhold.arrays import Floats, Ints
+from handhold.templates import Template
+from handhold.triangles import area_vectors, sum_at, unit
+
+ON_SURFACE = 1e-9  # metres
+CORNER_BITS = np.array([1, 2, 4])
+
+
+class Surface:
+    """A watertight template, ready for queries from any number of threads."""
+
+    def __init__(self, template: Template) -> None:
+        self._vertices = np.ascontiguousarray(template.vertices, np.float64)
+        self._faces = np.ascontiguousarray(template.faces, np.int64)
+        self._normals = _pseudonormals(self._vertices, self._faces).astype(np.float32)
+        self._tree = igl.AABB()
+        self._tree.init(self._vertices, self._faces)
+
+    def query(self, points: Floats) -> tuple[Floats, Floats]:
+        """Signed distances (N,), negative inside, and outward unit directions (N, 3) for finite points (N, 3).
+
+        All are in the model frame, in metres. The nearest point of the surface is `point - distance * direction`.
+        """
+        points = np.ascontiguousarray(points, np.float64)
+        squared, face, nearest = self._tree.squared_distance(self._vertices, self._faces, points)
+        a, b, c = np.take(self._vertices, self._faces[face].T, axis=0)
+        corners = (igl.barycentric_coordinates(nearest, a, b, c) > 1e-9) @ CORNER_BITS
+        normals = self._normals[face, corners]
+        offsets = points - nearest
+        distances = np.copysign(np.sqrt(squared), np.einsum("ij,ij->i", offsets, normals))
+        away = (squared > ON_SURFACE**2)[:, None]
+        return distances, np.divide(offsets, distances[:, None], out=normals.astype(np.float64), where=away)
+
+
+def _pseudonormals(vertices: Floats, faces: Ints) -> Floats:
+    """Unit normals (F, 8, 3) of each face's corners, edges and inside, indexed by the bits of the corners involved.
+
+    A face's own normal gives the wrong side near sharp edges; these never do (Bærentzen and Aanæs 2005).
+    """
+    face_normals = unit(area_vectors(vertices, faces))
+    repeated = face_normals.repeat(3, axis=0)
+    following = np.roll(faces, -1, axis=1)
+    sides = unit(vertices[following] - vertices[faces])
+    angles = np.arccos(np.clip(-np.sum(sides * np.roll(sides, 1, axis=1), axis=2), -1, 1))
+    keys = np.minimum(faces, following) * len(vertices) + np.maximum(faces, following)
+    edges, edge_of = np.unique(keys, return_inverse=True)
+    normals = face_normals[:, None].repeat(8, axis=1)
+    normals[:, [1, 2, 4]] = unit(sum_at(faces.ravel(), repeated * angles.reshape(-1, 1), len(vertices)))[faces]
+    normals[:, [3, 6, 5]] = unit(sum_at(edge_of.ravel(), repeated, len(edges)))[edge_of]
+    return normals
