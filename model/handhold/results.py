@@ -1,11 +1,28 @@
 """What a prediction holds. Metres, in OpenCV's camera frame (x right, y down, z forward) of the image as sent."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from handhold.arrays import Floats, Ints
 
+if TYPE_CHECKING:
+    import trimesh
+
 Side = Literal["right", "left"]
+
+
+def _transform(rotation: Floats, translation: Floats) -> Floats:
+    transform = np.eye(4)
+    transform[:3, :3], transform[:3, 3] = rotation, translation
+    return transform
+
+
+def _trimesh(vertices: Floats, faces: Ints) -> "trimesh.Trimesh":
+    import trimesh  # slow to import, and serving does not need it
+
+    return trimesh.Trimesh(vertices.copy(), faces.copy(), process=False)
 
 
 @dataclass(frozen=True)
@@ -25,7 +42,7 @@ class Camera:
 
     def project(self, points: Floats) -> Floats:
         """Pixels (..., 2) of camera-frame points (..., 3)."""
-        return points[..., :2] / points[..., 2:] * self.intrinsics[:2] + self.intrinsics[2:]
+        return np.asarray(points[..., :2] / points[..., 2:] * self.intrinsics[:2] + self.intrinsics[2:])
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,15 @@ class Hand:
     faces: Ints  # (1538, 3), wound outward
     topology: Literal["mano", "open"]
 
+    @property
+    def wrist_pose(self) -> Floats:
+        """The transform (4, 4) from the wrist's frame to the camera's."""
+        return _transform(self.wrist_rotation, self.joints[0])
+
+    def to_trimesh(self) -> "trimesh.Trimesh":
+        """A copy of the mesh, in the camera's frame, with its vertices in the same order."""
+        return _trimesh(self.vertices, self.faces)
+
 
 @dataclass(frozen=True)
 class HeldObject:
@@ -49,6 +75,20 @@ class HeldObject:
     translation: Floats  # (3,)
     vertices: Floats  # (1000, 3), posed
     faces: Ints
+
+    @property
+    def pose(self) -> Floats:
+        """The transform (4, 4) from the object's model frame to the camera's."""
+        return _transform(self.rotation, self.translation)
+
+    @property
+    def model_vertices(self) -> Floats:
+        """The vertices (1000, 3) in the object's model frame."""
+        return np.asarray((self.vertices - self.translation) @ self.rotation)
+
+    def to_trimesh(self) -> "trimesh.Trimesh":
+        """A copy of the posed mesh, in the camera's frame."""
+        return _trimesh(self.vertices, self.faces)
 
 
 @dataclass(frozen=True)
@@ -70,3 +110,18 @@ class Prediction:
     hand: Hand | None
     object: HeldObject | None
     contact: Contact | None
+
+    @property
+    def object_in_wrist(self) -> Floats | None:
+        """The transform (4, 4) from the object's model frame to the wrist's; None unless both are present."""
+        if self.hand is None or self.object is None:
+            return None
+        return np.linalg.inv(self.hand.wrist_pose) @ self.object.pose
+
+    @property
+    def touching(self) -> Floats:
+        """For each of the hand's vertices (778,), 1 if it touches the object and 0 if not. Empty without a mesh."""
+        touching = np.zeros(len(self.hand.vertices) if self.hand else 0)
+        if self.contact and len(touching):
+            touching[self.contact.hand_vertex_indices] = 1
+        return touching

@@ -1,0 +1,7 @@
+"""Predictions as JSON, GLB and pictures."""
+
+from handhold.formats.document import from_dict, to_dict, to_json
+from handhold.formats.glb import template_glb, to_glb
+from handhold.formats.overlay import draw_overlay, to_png
+
+__all__ = ["draw_overlay", "from_dict", "template_glb", "to_dict", "to_glb", "to_json", "to_png"]

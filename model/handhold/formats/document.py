@@ -1,0 +1,60 @@
+"""A prediction as the JSON document that the service returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
+
+DECIMALS = 6  # of arrays: a micrometre
+SCALAR_DECIMALS = 9  # areas and mean depths are small numbers
+MESH_FIELDS = {"vertices": np.float64, "faces": np.int64}
+
+
+def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
+    """UTF-8 JSON on one line. Without `mesh`, both meshes' vertices and faces are left out."""
+    document = {
+        section: part and {name: _tidy(value) for name, value in vars(part).items() if mesh or name not in MESH_FIELDS}
+        for section, part in vars(prediction).items()
+    }
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def to_dict(prediction: Prediction, mesh: bool = True) -> dict[str, Any]:
+    """The document of `to_json`, as plain dictionaries, lists and numbers."""
+    document: dict[str, Any] = orjson.loads(to_json(prediction, mesh))
+    return document
+
+
+def from_dict(document: Mapping[str, Any]) -> Prediction:
+    """The inverse of `to_dict`. Meshes that were left out become (0, 3) arrays; unknown keys are ignored."""
+    model, camera = document["model"], document["camera"]
+    return Prediction(
+        ModelInfo(model["name"], model["version"]),
+        Camera(camera["width"], camera["height"], tuple(camera["intrinsics"]), camera["assumed"]),
+        document["hand"] and Hand(**_fields(Hand, document["hand"])),
+        document["object"] and HeldObject(**_fields(HeldObject, document["object"])),
+        document["contact"] and Contact(**_fields(Contact, document["contact"])),
+    )
+
+
+def _tidy(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind == "f":
+            return np.ascontiguousarray(value, np.float64).round(DECIMALS)
+        return np.ascontiguousarray(value)
+    return round(float(value), SCALAR_DECIMALS) if isinstance(value, float | np.floating) else value
+
+
+def _fields(kind: type[Hand | HeldObject | Contact], part: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name in kind.__dataclass_fields__:
+        if name in MESH_FIELDS:
+            fields[name] = np.array(part.get(name, ()), MESH_FIELDS[name]).reshape(-1, 3)
+        elif isinstance(part[name], list):
+            fields[name] = np.array(part[name], np.int64 if name == "hand_vertex_indices" else np.float64)
+        else:
+            fields[name] = part[name]
+    return fields

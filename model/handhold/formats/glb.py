@@ -1,0 +1,60 @@
+"""A prediction or a template as a GLB file."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from handhold.arrays import Floats
+from handhold.formats import palette
+from handhold.formats.document import to_dict
+from handhold.formats.gltf import Gltf, linear
+from handhold.results import Camera, HeldObject, Prediction
+from handhold.templates import Template
+
+TO_GLTF = np.diag([1.0, -1.0, -1.0])  # from OpenCV's camera frame
+
+
+def to_glb(prediction: Prediction) -> bytes:
+    """Nodes `camera`, `hand` and `object`, in metres and glTF's axes: y up, the camera at the origin facing −z.
+
+    `extras` holds the JSON document without its meshes, and stays in OpenCV's frame.
+    """
+    gltf = Gltf()
+    add_camera(gltf, prediction.camera)
+    if hand := prediction.hand:
+        mesh = gltf.add_mesh("hand", hand.vertices @ TO_GLTF, hand.faces, hand_colours(prediction.touching))
+        gltf.add("nodes", name="hand", mesh=mesh)
+    if held := prediction.object:
+        gltf.add(
+            "nodes",
+            name="object",
+            mesh=add_object_mesh(gltf, held),
+            rotation=Rotation.from_matrix(TO_GLTF @ held.rotation).as_quat().tolist(),
+            translation=(TO_GLTF @ held.translation).tolist(),
+        )
+    return gltf.to_bytes(to_dict(prediction, mesh=False))
+
+
+def template_glb(template: Template) -> bytes:
+    """One node, `object`, in the template's own model frame."""
+    gltf = Gltf()
+    mesh = gltf.add_mesh(template.name, template.vertices, template.faces, linear(palette.OBJECT))
+    gltf.add("nodes", name="object", mesh=mesh)
+    return gltf.to_bytes({"name": template.name, "size": template.size.tolist(), "symmetries": template.symmetries})
+
+
+def hand_colours(touching: Floats) -> Floats:
+    """Linear colours (V, 3), from skin where `touching` (V,) is 0 to red where it is 1."""
+    return np.stack([1 - touching, touching], axis=1) @ linear([palette.HAND, palette.CONTACT])
+
+
+def add_object_mesh(gltf: Gltf, held: HeldObject) -> int:
+    return gltf.add_mesh(held.name, held.model_vertices, held.faces, linear(palette.OBJECT))
+
+
+def add_camera(gltf: Gltf, camera: Camera) -> None:
+    """glTF has no principal point, so this is the narrowest centred view that holds the whole image."""
+    fx, fy, cx, cy = camera.intrinsics
+    across = max(cx + 0.5, camera.width - 0.5 - cx) / fx
+    up = max(cy + 0.5, camera.height - 0.5 - cy) / fy
+    perspective = {"yfov": 2 * np.arctan(up), "aspectRatio": across / up, "znear": 0.005, "zfar": 200}
+    gltf.add("nodes", name="camera", camera=gltf.add("cameras", type="perspective", perspective=perspective))
