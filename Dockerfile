@@ -1,0 +1,23 @@
+# docker build -t handhold .                            the CPU image
+# docker build -t handhold:gpu --build-arg FLAVOR=gpu .  CUDA and cuDNN come as wheels, so the base is the same
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS build
+ARG FLAVOR=cpu
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY docker/requirements-${FLAVOR}.txt requirements.txt
+RUN python3 -m venv /opt/handhold && /opt/handhold/bin/pip install --no-deps --only-binary :all: -r requirements.txt
+COPY . .
+RUN /opt/handhold/bin/pip install --no-deps . && /opt/handhold/bin/pip check
+
+FROM ${BASE}
+COPY --from=build /opt/handhold /opt/handhold
+# Every address inside the container; the published port decides who can reach it.
+ENV PATH=/opt/handhold/bin:/usr/local/bin:/usr/bin:/bin HANDHOLD_HOST=0.0.0.0 HANDHOLD_PORT=8000 HOME=/tmp
+USER 10001:10001
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', os.environ['HANDHOLD_PORT']); c.request('GET', '/ready'); sys.exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["handhold"]
+CMD ["serve"]

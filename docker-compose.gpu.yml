@@ -1,0 +1,14 @@
+# docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --build
+services:
+  handhold:
+    image: handhold:gpu
+    build:
+      args:
+        FLAVOR: gpu
+    environment:
+      HANDHOLD_DEVICE: cuda # refuse to start, rather than run on the CPU unnoticed
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }
