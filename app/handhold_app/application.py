@@ -1,6 +1,6 @@
 """Assembles the ASGI application."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -31,8 +31,8 @@ class _Application(FastAPI):
         return schema
 
 
-def create_app(service: Service) -> FastAPI:
-    """The application, whose lifespan starts and stops `service`."""
+def create_app(service: Service, headers: Mapping[str, str] | None = None) -> FastAPI:
+    """The application, whose lifespan starts and stops `service`. `headers` are added to every answer."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -57,9 +57,9 @@ def create_app(service: Service) -> FastAPI:
     async def page() -> FileResponse:
         return FileResponse(WEB / "index.html")
 
-    app.mount("/static", StaticFiles(directory=WEB, check_dir=False))
+    app.mount("/static", StaticFiles(directory=WEB))
 
-    app.add_middleware(RequestRecorder, metrics=service.metrics)
+    app.add_middleware(RequestRecorder, metrics=service.metrics, headers=headers or {})
     if settings.cors_origins:  # Added last, so that it is outermost and a 500 gets its headers too.
         app.add_middleware(
             CORSMiddleware,

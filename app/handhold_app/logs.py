@@ -1,6 +1,7 @@
 """Logs as one JSON object a line, on standard error."""
 
 import logging
+import warnings
 from datetime import UTC, datetime
 
 import orjson
@@ -27,6 +28,7 @@ def configure_logging(level: str) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # About uploads; each new text would be remembered for ever.
     # These two quote what they parse, which is the user's upload.
     for name in ("PIL", "python_multipart"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

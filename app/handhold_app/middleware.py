@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Mapping
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,9 +20,10 @@ _PROBES = ("/health", "/ready", "/metrics")
 
 
 class RequestRecorder:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, headers: Mapping[str, str]) -> None:
         self._app = app
         self._metrics = metrics
+        self._headers = Headers({"x-content-type-options": "nosniff", **headers}).raw
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -35,8 +37,11 @@ class RequestRecorder:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                added = (b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")
-                message["headers"] = [*message.get("headers", ()), *added]
+                message["headers"] = [
+                    *message.get("headers", ()),
+                    *self._headers,
+                    (b"x-request-id", request_id.encode()),
+                ]
             await send(message)
 
         try:

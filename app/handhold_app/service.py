@@ -74,6 +74,10 @@ class Service:
         self._decoders.shutdown(cancel_futures=True)
         self._encoders.shutdown(cancel_futures=True)
 
+    @property
+    def warming_up(self) -> bool:
+        return not self._batcher.warm and self._batcher.fault is None
+
     def check_health(self) -> None:
         if fault := self._batcher.fault:
             raise ServiceError("unhealthy", f"{fault} Read the server's log, and restart it.")
@@ -82,7 +86,7 @@ class Service:
         self.check_health()
         if self.draining:
             raise ServiceError("draining", "The server is shutting down. Send the request to another, or try later.")
-        if not self._batcher.warm:
+        if self.warming_up:
             raise ServiceError("warming_up", "The model is warming up. Try again when GET /ready answers 200.")
 
     def check_room(self) -> None:

@@ -23,3 +23,8 @@ class Settings:
                 raise HandholdError(f"{name.replace('_', '-')} must be above zero and finite.")
         if self.api_key is not None and not self.api_key.strip():
             raise HandholdError("The API key is empty. Give a key, or leave the option out.")
+
+
+def split_origins(text: str) -> tuple[str, ...]:
+    """The origins in a list with commas or spaces. Browsers send them without the final slash that people write."""
+    return tuple(origin.rstrip("/") for origin in text.replace(",", " ").split())

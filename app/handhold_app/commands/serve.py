@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from handhold_app.logs import configure_logging
-from handhold_app.settings import Settings
+from handhold_app.settings import Settings, split_origins
 
 
 def _option(name: str, text: str) -> Any:
@@ -41,7 +41,7 @@ def serve(
         upload_timeout=upload_timeout,
         decoders=decoders,
         api_key=api_key,
-        cors_origins=tuple(cors_origins.replace(",", " ").split()),
+        cors_origins=split_origins(cors_origins),
     )
     configure_logging(log_level)
 
