@@ -91,6 +91,21 @@ def test_a_cut_off_file_is_an_error(name):
         assert code(data[:length]) == "damaged_image"
 
 
+@pytest.mark.parametrize("name", ["jpeg", "progressive jpeg"])
+@pytest.mark.parametrize("tail", [b"\xff\xd9", bytes(5000)], ids=["an end marker", "zeros"])
+def test_a_cut_off_jpeg_is_an_error_whatever_follows_the_cut(name, tail):
+    data, _ = FILES[name]
+    assert code(data[:-20] + tail) == "damaged_image"
+
+
+def test_harmless_quirks_of_cameras_are_forgiven():
+    data, _ = FILES["jpeg"]
+    padded, with_video = data.replace(b"\xff\xda", b"\0\0\xff\xda"), data + b"\0\0\0\x18ftypmp42"
+    for quirky in (padded, with_video):
+        assert np.array_equal(load_image(quirky), load_image(data))
+    assert_looks_like(load_image(encode(GREY, "JPEG", quality=95)), np.dstack([GREY] * 3), 1)
+
+
 @pytest.mark.parametrize("value", STORED)
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "HEIC"])
 def test_exif_orientation_is_applied_once(format, value):

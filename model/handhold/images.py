@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import cv2
 import numpy as np
 import pi_heif
+import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from handhold.arrays import Pixels
 from handhold.errors import InputError
@@ -19,6 +21,7 @@ MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
+_FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -32,11 +35,12 @@ def load_image(source: ImageSource) -> Pixels:
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, Image.Image):
-        return _from_pil(source, in_place=False)
+        return _from_pil(source)
     if isinstance(source, str | os.PathLike):
         source = _read(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_pil(_open(bytes(source)), in_place=True)
+        data = bytes(source)
+        return _from_pil(_open(data), data)
     raise InputError(
         "unsupported_image", f"Pass a path, bytes, a NumPy array or a PIL image, not {type(source).__name__}.", "image"
     )
@@ -96,21 +100,41 @@ def _has_known_signature(data: bytes) -> bool:
     return any(accepts and accepts(data[:16]) is True for _, accepts in (Image.OPEN[name] for name in FORMATS))
 
 
-def _from_pil(image: Image.Image, in_place: bool) -> Pixels:
+def _from_pil(image: Image.Image, data: bytes | None = None) -> Pixels:
+    """`data` is the file that `image` has just been opened from, if that is at hand."""
     _check_size(*image.size)
     try:
-        if in_place:
-            ImageOps.exif_transpose(image, in_place=True)
-        else:
-            image = ImageOps.exif_transpose(image)
-        samples = np.asarray(_in_plain_mode(image))
+        samples = _decode_jpeg(data) if data and image.format in ("JPEG", "MPO") and image.mode != "CMYK" else None
+        if samples is None:
+            samples = np.asarray(_in_plain_mode(image))
+        orientation = image.getexif().get(ExifTags.Base.Orientation)  # Only now: decoding a TIFF applies and drops it.
     except MemoryError:
         raise
     except Exception as error:
         raise _damaged() from error
     if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
         samples = samples.clip(0, 65535).astype(np.uint16)
-    return _from_array(samples)
+    return _upright(_from_array(samples), orientation)
+
+
+def _decode_jpeg(data: bytes) -> NDArray[Any] | None:
+    """Decode strictly, for Pillow turns a cut-off JPEG half grey if zeros or an end marker follow the cut.
+
+    None if the file only has one of the harmless quirks that cameras write, which Pillow forgives.
+    """
+    try:
+        return np.asarray(simplejpeg.decode_jpeg(data, strict=True))
+    except ValueError as error:
+        if "premature end" in str(error).lower():
+            raise
+        return None
+
+
+def _upright(pixels: Pixels, orientation: object) -> Pixels:
+    if orientation in (5, 6, 7, 8):
+        pixels = np.asarray(cv2.transpose(pixels))
+    flip = _FLIPS.get(orientation)
+    return pixels if flip is None else np.asarray(cv2.flip(pixels, flip))
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image:
