@@ -15,7 +15,6 @@ Json = dict[str, Any]
 BEARER = {"bearer": {"type": "http", "scheme": "bearer", "description": "Needed if the server was given a key."}}
 _OPTIONAL_KEY: Json = {"security": [{"bearer": []}, {}]}
 _BINARY = {"type": "string", "format": "binary"}
-_FOUR_NUMBERS = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
 
 
 def predict(object_names: Sequence[str]) -> Json:
@@ -27,8 +26,8 @@ def predict(object_names: Sequence[str]) -> Json:
             "description": "A name from `GET /objects`, with or without its number; `none`; or `auto`.",
         },
         "hand": {"type": "string", "enum": HANDS, "default": Options.hand, "description": "Which hand is there."},
-        "intrinsics": _FOUR_NUMBERS | {"description": "`fx,fy,cx,cy` of the image as sent. Guessed if left out."},
-        "box": _FOUR_NUMBERS | {"description": "`x0,y0,x1,y1`, ends excluded: the crop. Found if left out."},
+        "intrinsics": _numbers("615,615,128,128", "`fx,fy,cx,cy` of the image as sent. Guessed if left out."),
+        "box": _numbers("0,0,256,256", "`x0,y0,x1,y1`, ends excluded: the crop. Found if left out."),
         "wrist_depth": _between(*WRIST_DEPTH_RANGE) | {"description": "The z of the wrist joint, in metres."},
         "contact_threshold": _between(*CONTACT_THRESHOLD_RANGE)
         | {"default": Options.contact_threshold, "description": "How near counts as touching, in metres."},
@@ -84,9 +83,14 @@ def _operation(
 
 def _query(options: dict[str, Json]) -> list[Json]:
     return [
-        {"name": name, "in": "query", "description": schema["description"], "explode": False, "schema": schema}
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
         for name, schema in options.items()
     ]
+
+
+def _numbers(example: str, description: str) -> Json:
+    """Text and not an array, which generated clients would send as a repeated option."""
+    return {"type": "string", "examples": [example], "description": description}
 
 
 def _between(low: float, high: float) -> Json:
