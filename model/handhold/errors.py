@@ -16,3 +16,11 @@ class InputError(HandholdError, ValueError):
 
 class ModelError(HandholdError):
     """A bundle, backend or device that cannot be used."""
+
+
+class ServerError(HandholdError):
+    """A server that cannot be reached, or that refuses for a reason other than the input. `code` says which."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,8 +1,10 @@
 """Reading and writing video files, through OpenCV's FFmpeg."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
@@ -11,6 +13,7 @@ from handhold.arrays import Pixels
 from handhold.errors import HandholdError, InputError
 
 DEFAULT_FPS = 30.0
+CODEC = cv2.VideoWriter.fourcc(*"mp4v")  # OpenCV's wheels have no H.264 encoder
 
 
 class Video:
@@ -46,15 +49,17 @@ class Video:
                 capture.release()
 
 
-def write_video(path: Path, frames: Iterable[Pixels], fps: float) -> None:
+def write_video(path: Path | str, frames: Iterable[Pixels], fps: float) -> None:
     """Write RGB frames of one size as MPEG-4. An odd last row or column is dropped."""
     writer = cv2.VideoWriter()
-    try:
-        for frame in frames:
-            if not writer.isOpened() and not writer.open(
-                str(path.absolute()), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), fps, frame.shape[1::-1]
-            ):
-                raise HandholdError(f"Cannot write the video {path}.")
-            writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-    finally:
-        writer.release()
+    with TemporaryDirectory() as folder:
+        draft = f"{folder}/video.mp4"  # OpenCV crashes on names that are not UTF-8.
+        try:
+            for frame in frames:
+                size = frame.shape[1], frame.shape[0]
+                if not (writer.isOpened() or writer.open(draft, cv2.CAP_FFMPEG, CODEC, fps, size)):
+                    raise HandholdError(f"Cannot write {path}: MPEG-4 cannot hold {size} pixels at {fps:g} a second.")
+                writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        finally:
+            writer.release()
+        shutil.copyfile(draft, path)

@@ -1,0 +1,117 @@
+"""A running server, behind the same methods and result types as `Predictor`."""
+
+import functools
+import io
+import os
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, overload
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import orjson
+from PIL import Image
+
+from handhold.errors import InputError, ServerError
+from handhold.formats import from_dict
+from handhold.images import ImageSource, load_image
+from handhold.results import ModelInfo, Prediction
+from handhold.templates import Template
+
+CONNECTIONS = 8
+BAD_INPUT = (413, 415, 422)
+BUSY = (429, 503)
+LONGEST_PAUSE = 10  # seconds
+
+
+class Client:
+    """`Client("http://127.0.0.1:8000").predict("crop.jpg")`. A busy server is asked again, `retries` times at most."""
+
+    def __init__(self, url: str, api_key: str | None = None, timeout: float = 60, retries: int = 3) -> None:
+        headers = {b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {}
+        try:
+            self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+        except httpx.InvalidURL as error:
+            raise ServerError("unreachable", f"{url} is not an address: {error}") from error
+        self._retries = retries
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    @functools.cached_property
+    def info(self) -> ModelInfo:
+        model = self._request("GET", "/ready")["model"]
+        return ModelInfo(model["name"], model["version"])
+
+    @functools.cached_property
+    def objects(self) -> dict[str, Template]:
+        """The server's templates, fetched on first use."""
+        templates = {}
+        for name in (entry["name"] for entry in self._request("GET", "/objects")["objects"]):
+            entry = self._request("GET", f"/objects/{quote(name, safe='')}")
+            vertices, faces = np.array(entry["vertices"], np.float32), np.array(entry["faces"], np.int32)
+            templates[name] = Template(name, vertices, faces, tuple(entry["symmetries"]))
+        return templates
+
+    @overload
+    def predict(self, image: ImageSource, **options: object) -> Prediction: ...
+    @overload
+    def predict(self, image: list[Any], **options: object) -> list[Prediction]: ...
+    def predict(self, image: ImageSource | list[Any], **options: object) -> Prediction | list[Prediction]:
+        """Predict one image, or a list of them side by side. Files go as they are, arrays and PIL images as PNG."""
+        if isinstance(image, list):
+            with ThreadPoolExecutor(CONNECTIONS) as pool:
+                return list(pool.map(lambda one: self.predict(one, **options), image))
+        query = {
+            name: ",".join(map(str, np.ravel([value]).tolist())) for name, value in options.items() if value is not None
+        }
+        return from_dict(self._request("POST", "/predict", query, _file_bytes(image)))
+
+    def _request(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes | None = None
+    ) -> Any:
+        for attempt in range(self._retries + 1):
+            try:
+                response = self._http.request(method, path, params=query, content=body)
+            except httpx.HTTPError as error:
+                message = f"No answer from {self._address}: {error}. Check the address, and that the server runs."
+                raise ServerError("unreachable", message) from error
+            if response.status_code not in BUSY or attempt == self._retries:
+                break
+            pause = response.headers.get("Retry-After", "")
+            time.sleep(min(int(pause) if pause.isdecimal() else 2**attempt, LONGEST_PAUSE))
+        try:
+            document = orjson.loads(response.content)
+            if response.is_success:
+                return document
+            code, message, field = (document["error"][key] for key in ("code", "message", "field"))
+        except (ValueError, KeyError, TypeError) as error:
+            message = f"{self._address} answered {response.status_code}, but not as handhold does. Check the address."
+            raise ServerError("unexpected_answer", message) from error
+        raise InputError(code, message, field) if response.status_code in BAD_INPUT else ServerError(code, message)
+
+    @property
+    def _address(self) -> httpx.URL:
+        return self._http.base_url.copy_with(userinfo=b"")
+
+
+def _file_bytes(image: ImageSource) -> bytes:
+    if isinstance(image, str | os.PathLike):
+        try:
+            return Path(image).read_bytes()
+        except OSError as error:
+            raise InputError("unreadable_file", f"Cannot read {image}: {error.strerror}.", "image") from error
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    file = io.BytesIO()
+    Image.fromarray(load_image(image)).save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,80 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fake_predictor import fingerprint
+from handhold.client import Client
+from handhold.errors import InputError, ServerError
+from serving import encode, free_port, noise, wait_for
+
+
+@pytest.fixture
+def client(serve_fake):
+    with Client(str(serve_fake().base_url)) as client:
+        yield client
+
+
+def test_every_kind_of_image_arrives_unchanged_and_in_order(client, tmp_path):
+    images = [noise(width) for width in range(20, 25)]
+    for index in (0, 1):
+        (tmp_path / f"{index}.png").write_bytes(encode(images[index]))
+    sources = [tmp_path / "0.png", str(tmp_path / "1.png"), encode(images[2]), images[3], Image.fromarray(images[4])]
+    assert [p.hand.confidence for p in client.predict(sources)] == [fingerprint(image) for image in images]
+
+
+def test_options_go_as_python_values(client):
+    matrix = np.array([[500, 0, 10], [0, 510, 12], [0, 0, 1]])
+    prediction = client.predict(noise(), intrinsics=matrix, object="Mustard bottle", box=(0, 0, 9, 9), wrist_depth=None)
+    assert prediction.camera.intrinsics == (500, 510, 10, 12)
+    assert prediction.object.name == "006_mustard_bottle"
+    assert client.predict(noise(), mesh=False).hand.vertices.shape == (0, 3)
+
+
+def test_it_knows_the_servers_model_and_objects(client, fake):
+    assert client.info == fake.info
+    assert list(client.objects) == list(fake.objects)
+    assert np.allclose(client.objects["025_mug"].vertices, fake.objects["025_mug"].vertices)
+
+
+def test_bad_input_raises_what_the_predictor_would(client, tmp_path):
+    for image, options, expected in [
+        (b"words", {}, ("unsupported_image", "image")),
+        (tmp_path / "missing.jpg", {}, ("unreadable_file", "image")),
+        (noise(), {"hnad": "left"}, ("unknown_option", "hnad")),
+    ]:
+        with pytest.raises(InputError) as caught:
+            client.predict(image, **options)
+        assert (caught.value.code, caught.value.field) == expected
+
+
+def test_a_key_is_sent(serve_fake):
+    url = str(serve_fake(api_key="secret").base_url)
+    with Client(url, "secret") as client:
+        assert client.predict(noise()).hand
+    with Client(url) as client, pytest.raises(ServerError) as caught:
+        client.predict(noise())
+    assert caught.value.code == "unauthorized"
+
+
+def test_a_server_that_is_warming_up_is_asked_again(serve_fake, fake):
+    fake.gate.clear()
+    server = serve_fake()
+    with Client(str(server.base_url), retries=10) as client, ThreadPoolExecutor() as pool:
+        answer = pool.submit(client.predict, noise())
+        wait_for(lambda: server.metric("handhold_requests_total", status="503"))
+        fake.gate.set()
+        assert answer.result().hand
+
+
+def test_no_server_and_another_kind_of_server():
+    with Client(f"http://user:password@127.0.0.1:{free_port()}") as client, pytest.raises(ServerError) as caught:
+        client.predict(noise())
+    assert caught.value.code == "unreachable" and "password" not in str(caught.value)
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as other:
+        threading.Thread(target=other.handle_request, daemon=True).start()
+        with Client(f"http://127.0.0.1:{other.server_port}") as client, pytest.raises(ServerError, match="501"):
+            _ = client.info
