@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from fake_predictor import fingerprint
+from grasps import TEMPLATES, grasp
 from handhold.client import Client
 from handhold.errors import InputError, ServerError
 from serving import encode, free_port, noise, wait_for
@@ -38,6 +39,14 @@ def test_it_knows_the_servers_model_and_objects(client, fake):
     assert client.info == fake.info
     assert list(client.objects) == list(fake.objects)
     assert np.allclose(client.objects["025_mug"].vertices, fake.objects["025_mug"].vertices)
+
+
+def test_it_measures_contact_as_the_server_does(fake, serve_fake):
+    fake.objects, known = TEMPLATES, grasp()
+    with Client(str(serve_fake().base_url)) as client:
+        measured = client.contact(known.hand, known.object)
+    assert measured.parts == known.contact.parts
+    assert measured.max_penetration == pytest.approx(known.contact.max_penetration, abs=1e-6)
 
 
 def test_bad_input_raises_what_the_predictor_would(client, tmp_path):

@@ -15,10 +15,14 @@ import numpy as np
 import orjson
 from PIL import Image
 
+from handhold.arrays import Ints
+from handhold.bundle import HAND_FILE, shipped_folder
+from handhold.contact import Surface, measure_contact
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
+from handhold.hand_model import HandModel
 from handhold.images import ImageSource, load_image
-from handhold.results import ModelInfo, Prediction
+from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
 from handhold.templates import Template
 
 CONNECTIONS = 8
@@ -37,6 +41,7 @@ class Client:
         except httpx.InvalidURL as error:
             raise ServerError("unreachable", f"{url} is not an address: {error}") from error
         self._retries = retries
+        self._surfaces: dict[str, Surface] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -75,6 +80,20 @@ class Client:
             name: ",".join(map(str, np.ravel([value]).tolist())) for name, value in options.items() if value is not None
         }
         return from_dict(self._request("POST", "/predict", query, _file_bytes(image)))
+
+    def contact(self, hand: Hand, held: HeldObject, threshold: float = 0.005) -> Contact:
+        """Measure contact here, against the server's template, as after moving the hand or the object."""
+        if held.name not in self._surfaces:
+            self._surfaces[held.name] = Surface(self.objects[held.name])
+        surface = self._surfaces[held.name]
+        return measure_contact(
+            hand.vertices, hand.faces, self._parts, surface, held.rotation, held.translation, threshold
+        )
+
+    @functools.cached_property
+    def _parts(self) -> Ints:
+        """Every model's hand is in MANO's vertex order, so the shipped one's parts fit the server's."""
+        return HandModel.load(shipped_folder() / HAND_FILE).parts
 
     def _request(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes | None = None
