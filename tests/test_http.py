@@ -192,6 +192,27 @@ def test_a_connection_that_sends_no_request_is_closed(serve_fake, sent):
         assert connection.recv(1) == b""
 
 
+def test_an_offer_to_upgrade_to_http2_does_not_lose_the_body(client):
+    for _ in range(2):
+        response = client.predict(headers={"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"}, hand="left")
+        assert (response.json()["hand"]["side"], response.json()["hand"]["confidence"]) == (
+            "left",
+            fingerprint(noise()),
+        )
+
+
+@pytest.mark.parametrize("sent", [PNG, b"CONNECT / HTTP/1.1\r\n\r\n"], ids=["not http", "connect"])
+def test_what_is_not_a_request_gets_400(client, sent):
+    with client.connect() as connection:
+        connection.sendall(sent)
+        assert read_answer(connection).status_code == 400
+
+
+def test_endless_headers_are_cut_off(serve_fake):
+    with serve_fake(upload_timeout=1000).connect() as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /health HTTP/1.1\r\nCookie: " + b"x" * 2**26)
+
+
 def test_the_key_guards_the_model_and_leaves_probes_open(serve_fake, fake):
     client = serve_fake(api_key="sésame")
     for offered in ("", "Bearer", "Bearer sésam", "Bearer sésame2", "Basic sésame", "sésame"):

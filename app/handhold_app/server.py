@@ -14,7 +14,7 @@ import uvicorn
 from prometheus_client import disable_created_metrics
 
 from handhold_app.application import create_app
-from handhold_app.connections import ImpatientProtocol
+from handhold_app.connections import GuardedProtocol
 from handhold_app.service import Service
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Server(uvicorn.Server):
     """On SIGTERM it goes on listening, answering new work with 503, until the work that it has accepted is done."""
 
     def __init__(self, service: Service, host: str, port: int) -> None:
-        protocol: Any = functools.partial(ImpatientProtocol, service.settings.upload_timeout)
+        protocol: Any = functools.partial(GuardedProtocol, service.settings.upload_timeout)
         config = uvicorn.Config(
             create_app(service),
             host,
