@@ -1,0 +1,39 @@
+"""The runtimes that run a bundle's graphs. Each is imported only when it is chosen."""
+
+import logging
+from importlib import import_module
+
+from handhold.backends.protocol import Backend
+from handhold.bundle import Bundle
+from handhold.errors import ModelError
+
+_log = logging.getLogger(__name__)
+_BACKENDS = {"onnx": ("OnnxBackend", "handhold[cpu] or handhold[gpu]"), "torch": ("TorchBackend", "handhold[torch]")}
+
+
+def _open(name: str, bundle: Bundle, device: str) -> Backend:
+    kind, extra = _BACKENDS[name]
+    try:
+        backend: Backend = getattr(import_module(f"handhold.backends.{name}"), kind)(bundle, device)
+    except ImportError as error:
+        raise ModelError(f"The {name} backend is not installed ({error}). Install {extra}.") from error
+    return backend
+
+
+def open_backend(bundle: Bundle, backend: str, device: str) -> Backend:
+    """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that cannot start on `device`."""
+    if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
+        raise ModelError(
+            f"The backend must be auto, onnx or torch, and the device auto, cpu or cuda; not {backend!r} and {device!r}."
+        )
+    if backend != "auto":
+        return _open(backend, bundle, device)
+    try:
+        return _open("onnx", bundle, device)
+    except Exception as first:  # ONNX Runtime's errors share no other base
+        try:
+            fallback = _open("torch", bundle, device)
+        except ModelError as second:
+            raise ModelError(f"{first} {second}") from first
+        _log.warning("Falling back to PyTorch: %s", first)
+        return fallback

@@ -1,0 +1,69 @@
+"""A model bundle: a folder of weights, graphs and meshes, with a manifest that holds their checksums."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from handhold.errors import ModelError
+
+FORMAT = 1
+MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
+
+
+def shipped_folder() -> Path:
+    """The bundle that comes with the package: inside it in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "weights" if (package / "weights").is_dir() else package.parents[1] / "weights"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    name: str  # the network's configuration
+    version: str
+    samples: int  # that it was trained on
+    files: dict[str, str]  # SHA-256 by file name
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def graphs(self) -> list[str]:
+        return [name.removesuffix(".onnx") for name in self.manifest.files if name.endswith(".onnx")]
+
+    @staticmethod
+    def seal(folder: Path, name: str, samples: int, files: list[str]) -> "Bundle":
+        """Write the manifest of `files` in `folder`. The version is the start of the weights' checksum."""
+        checksums = {file: _checksum(folder / file) for file in files}
+        manifest = Manifest(FORMAT, name, checksums[WEIGHTS_FILE][:12], samples, checksums)
+        (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=2) + "\n")
+        return Bundle(folder, manifest)
+
+    @staticmethod
+    def open(folder: Path) -> "Bundle":
+        """Read the manifest and check every file against it."""
+        remedy = "Reinstall handhold, or give a folder that `handhold export` wrote."
+        try:
+            fields = json.loads((folder / MANIFEST_FILE).read_bytes())
+            if fields["format"] != FORMAT:
+                raise ModelError(
+                    f"The model in {folder} has format {fields['format']}, and this handhold reads {FORMAT}. Upgrade handhold."
+                )
+            manifest = Manifest(**fields)
+            damaged = [name for name, checksum in manifest.files.items() if _checksum(folder / name) != checksum]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"Cannot read the model in {folder}: {error}. {remedy}") from error
+        if damaged:
+            raise ModelError(
+                f"The model in {folder} is damaged: the checksum of {', '.join(damaged)} is wrong. {remedy}"
+            )
+        return Bundle(folder, manifest)

@@ -1,0 +1,30 @@
+"""The served right hand: 778 vertices in MANO's order, with handhold's own faces and joint regressor."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from handhold.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class HandModel:
+    vertices: Floats  # (778, 3) the flat hand in the wrist's frame, metres
+    faces: Ints  # (1538, 3) wound outward, open at the wrist
+    regressor: Floats  # (21, 778)
+    weights: Floats  # (778, 16) skinning weights: the palm, then each finger's three bones from the base
+
+    @staticmethod
+    def load(path: Path) -> "HandModel":
+        with np.load(path) as arrays:
+            return HandModel(**arrays)
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, **asdict(self))
+
+    @property
+    def parts(self) -> Ints:
+        """Each vertex's part (778,): 0 for the palm, which includes the ball of the thumb, then 1 (thumb) to 5."""
+        bone = self.weights.argmax(1)
+        return np.where(bone == 1, 0, (bone + 2) // 3)

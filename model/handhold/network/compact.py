@@ -1,0 +1,52 @@
+"""The `compact` network: four stages, with crops taken between them."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from handhold.hand_model import HandModel
+from handhold.network.graph import neighbour_table
+from handhold.network.grasp_stage import NEIGHBOURS, GraspStage
+from handhold.network.hand_stage import HandStage
+from handhold.network.locator import Locator
+from handhold.network.object_stage import ObjectStage
+from handhold.templates import Template
+
+
+def _vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    a, b, c = vertices[faces].unbind(1)
+    areas = torch.linalg.cross(b - a, c - a).repeat_interleave(3, 0)
+    return normalize(torch.zeros_like(vertices).index_add_(0, faces.flatten(), areas), dim=1)
+
+
+def set_meshes(stage: GraspStage, hand: HandModel, templates: list[Template]) -> None:
+    stage.regressor[:] = torch.tensor(hand.regressor)
+    stage.hand_neighbours[0] = neighbour_table(torch.tensor(hand.faces).long(), 778, NEIGHBOURS)
+    for index, template in enumerate(templates):
+        vertices, faces = torch.tensor(template.vertices), torch.tensor(template.faces).long()
+        stage.templates[index], stage.template_normals[index] = vertices, _vertex_normals(vertices, faces)
+        stage.template_neighbours[index] = neighbour_table(faces, 1000, NEIGHBOURS)
+
+
+class CompactNetwork(nn.Module):
+    def __init__(self, objects: int) -> None:
+        super().__init__()
+        self.locator = Locator(objects)
+        self.hand = HandStage()
+        self.object = ObjectStage(objects)
+        self.grasp = GraspStage(objects)
+
+
+def load_network(weights: Path) -> CompactNetwork:
+    """The network of a bundle's or a training run's weights file, ready for inference."""
+    state = {
+        name.removeprefix("network."): value
+        for name, value in load_file(weights).items()
+        if name.startswith("network.")
+    }
+    network = CompactNetwork(len(state["grasp.templates"]))
+    network.load_state_dict(state)
+    return network.eval()

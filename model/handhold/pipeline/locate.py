@@ -1,0 +1,76 @@
+"""Read the locator's maps."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.special import expit, log_softmax, softmax
+
+from handhold.arrays import Floats
+from handhold.backends.protocol import Arrays
+from handhold.network.config import LOCATOR_SIZE
+from handhold.pipeline.batching import Steps
+from handhold.pipeline.estimates import Hints
+from handhold.pipeline.views import Circle, Picture
+
+_LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
+_CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
+SMALL = 0.5  # a subject that fills less of the window than this is located again, in a window of its own
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The likeliest hand and object, even when neither is there. Scores are logits."""
+
+    hand_score: float
+    hand: Circle
+    hand_direction: Floats  # (2,) from the wrist to the knuckles
+    right_score: float
+    names: Floats  # (objects + 1,) log chances; the last is "none"
+    object: Circle
+
+
+def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floats]:
+    """The circle that the cells around the best one agree on, and each cell's share (cells,) in it."""
+    votes = circles[:3].reshape(3, -1).astype(float)
+    votes[:2] += _CELLS
+    best = votes[:, (cv2.blur(scores, (3, 3)) * scores).argmax()]
+    for _ in range(2):
+        spread = ((votes[:2] - best[:2, None]) ** 2).sum(0) / (0.6 * np.exp(best[2]) + 0.03) ** 2
+        shares = softmax(2 * np.log(scores.ravel() + 1e-12) - spread)
+        best = votes @ shares
+    return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
+
+
+def _read(maps: Arrays, window: Circle, hints: Hints) -> Sighting:
+    hand, hand_shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
+    cell_names, handled = softmax(maps["name_cells"], 0), expit(maps["handled_cells"][0])
+    if hints.object_number is None:
+        scores = handled * (1.02 - cell_names[-1])
+    else:
+        scores = (handled + 0.05) * (cell_names[hints.object_number] + 0.01)
+    held, object_shares = _vote(scores, maps["object_circles"], window)
+    local_names = np.log(cell_names.reshape(len(cell_names), -1) @ object_shares + 1e-4)
+    return Sighting(
+        float(maps["hand_present"]),
+        hand,
+        maps["hand_circles"][3:].reshape(2, -1) @ hand_shares,
+        float(maps["hand_cells"][1].ravel() @ hand_shares),
+        log_softmax((log_softmax(maps["handled_name"]) + local_names) / 2),
+        held,
+    )
+
+
+def locate(picture: Picture, hints: Hints) -> Steps[Sighting]:
+    window = picture.whole
+    for _ in range(3):
+        sighting = _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints)
+        has_object = hints.object_number is not None or (not hints.no_object and sighting.names[-1] < np.log(0.7))
+        has_hand = hints.side is not None or sighting.hand_score > -2 or not has_object
+        circles = [sighting.hand] * has_hand + [sighting.object] * has_object
+        corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
+        half = np.ptp(corners, axis=0).max() / 2 * (1 if has_object else 1.5)
+        if half > SMALL * window.radius or window.radius < 64:
+            break
+        window = Circle(Circle.around(corners).centre, max(1.3 * half, 48))
+    return sighting

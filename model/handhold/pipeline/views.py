@@ -1,0 +1,96 @@
+"""Crops as virtual cameras. Each looks straight at its subject, so the subject looks the same anywhere in an image."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from handhold.arrays import Floats, Pixels
+from handhold.network.config import PADDING
+
+
+@dataclass(frozen=True)
+class Circle:
+    """In pixels of a picture."""
+
+    centre: Floats
+    radius: float
+
+    @staticmethod
+    def around(places: Floats) -> "Circle":
+        centre = (places.min(0) + places.max(0)) / 2
+        return Circle(centre, float(np.linalg.norm(places - centre, axis=1).max()))
+
+    def distance(self, other: "Circle") -> float:
+        """How unlike they are: the offset in radii, or the log ratio of the radii, whichever is larger."""
+        return max(
+            float(np.linalg.norm(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius))
+        )
+
+
+@dataclass(frozen=True)
+class View:
+    rotation: Floats  # (3, 3) from the picture's camera to this one; a mirroring one has determinant −1
+    tan: float  # of half the field of view
+
+
+def _from_cells(size: int) -> Floats:
+    """From the pixels of a square image to places from −1 to 1."""
+    return np.array([[2 / size, 0, 1 / size - 1], [0, 2 / size, 1 / size - 1], [0, 0, 1]])
+
+
+class Picture:
+    """RGB pixels (H, W, 3) and their camera."""
+
+    def __init__(self, pixels: Pixels, intrinsics: tuple[float, float, float, float]) -> None:
+        fx, fy, cx, cy = intrinsics
+        self.matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        self.size = np.array(pixels.shape[1::-1])
+        self._levels = [pixels]
+
+    @property
+    def whole(self) -> Circle:
+        """The circle inside the smallest square that holds the picture."""
+        return Circle((self.size - 1) / 2, self.size.max() / 2)
+
+    def project(self, points: Floats) -> Floats:
+        projected: Floats = (points / points[..., 2:]) @ self.matrix[:2].T
+        return projected
+
+    def look_at(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
+        """A view that spans `margin` radii each way, turned so that the direction `down` (2,) points down."""
+        focal = self.matrix.diagonal()[:2]
+        ray = np.r_[(circle.centre - self.matrix[:2, 2]) / focal, 1]
+        obliquity = np.linalg.norm(ray)
+        z = ray / obliquity
+        x = np.cross(np.r_[down / focal, 0] if down is not None else [0, 1, 0], z)
+        x /= np.linalg.norm(x)
+        tan = margin * circle.radius / np.sqrt(focal.prod()) / obliquity**1.5
+        return View(np.stack([-x if mirrored else x, np.cross(z, x), z]), float(tan))
+
+    def crop(self, view: View, size: int) -> Pixels:
+        return self._warp(self.matrix @ view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
+
+    def square(self, circle: Circle, size: int) -> Pixels:
+        """The upright square around `circle`."""
+        (x, y), radius = circle.centre, circle.radius
+        return self._warp(np.array([[radius, 0, x], [0, radius, y], [0, 0, 1]]) @ _from_cells(size), size)
+
+    def _warp(self, homography: Floats, size: int) -> Pixels:
+        """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
+        middle = homography[2] @ [size / 2, size / 2, 1]
+        step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
+        level = int(np.clip(np.log2(step / 0.9), 0, np.log2(self.size.min())))
+        while len(self._levels) <= level:
+            last = self._levels[-1]
+            even = last[: len(last) // 2 * 2, : last.shape[1] // 2 * 2]
+            self._levels.append(
+                np.asarray(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+            )
+        scale = 0.5**level
+        shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        warped = cv2.warpPerspective(
+            self._levels[level], shrink @ homography, (size, size), flags=flags, borderValue=(PADDING,) * 3
+        )
+        return np.asarray(warped, np.uint8)

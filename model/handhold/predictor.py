@@ -1,0 +1,130 @@
+"""Images in, predictions out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from handhold.arrays import Pixels
+from handhold.backends import open_backend
+from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
+from handhold.contact import measure_contact
+from handhold.hand_model import HandModel
+from handhold.images import ImageSource, load_image
+from handhold.mano import load_mano_faces
+from handhold.options import Options, clip_box, parse_options
+from handhold.pipeline.batching import Steps, run_together
+from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.estimates import HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.views import Picture
+from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
+from handhold.skeleton import wrist_rotation
+from handhold.surface import Surface
+from handhold.templates import load_templates
+
+
+@dataclass(frozen=True)
+class Job:
+    """A decoded image and checked options, ready to run."""
+
+    image: Pixels
+    options: Options
+    camera: Camera
+    box: tuple[int, int, int, int]
+
+
+def assumed_intrinsics(width: int, height: int) -> tuple[float, float, float, float]:
+    """A guess: a 45° lens for a whole photograph, and a webcam's focal length for anything small enough to be a crop."""
+    focal = max(1.2 * max(width, height), 600.0)
+    return focal, focal, (width - 1) / 2, (height - 1) / 2
+
+
+class Predictor:
+    """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces."""
+
+    def __init__(
+        self,
+        model: Path | str | None = None,
+        backend: str = "auto",
+        device: str = "auto",
+        mano: Path | str | None = None,
+    ) -> None:
+        bundle = Bundle.open(Path(model) if model else shipped_folder())
+        self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
+        self.objects = load_templates(bundle.folder / OBJECTS_FILE)
+        self._hand = HandModel.load(bundle.folder / HAND_FILE)
+        self._parts = self._hand.parts
+        self._mano_faces = load_mano_faces(Path(mano)) if mano else None
+        self._surfaces = {name: Surface(template) for name, template in self.objects.items()}
+        self._backend = open_backend(bundle, backend, device)
+        self.backend, self.device = self._backend.name, self._backend.device
+        self._estimator = CompactEstimator(self._hand, list(self.objects.values()))
+
+    def warm_up(self) -> None:
+        """Run every stage once, so that the first real request is as quick as the rest."""
+        self.predict(np.full((256, 256, 3), 128, np.uint8), hand="right", object=next(iter(self.objects)))
+
+    def prepare(self, image: ImageSource, **options: object) -> Job:
+        """Decode and check one request, or raise `InputError`. Safe to call from several threads."""
+        parsed, pixels = parse_options(options, list(self.objects)), load_image(image)
+        height, width = pixels.shape[:2]
+        camera = Camera(
+            width, height, parsed.intrinsics or assumed_intrinsics(width, height), parsed.intrinsics is None
+        )
+        return Job(pixels, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
+
+    def run(self, jobs: Sequence[Job]) -> list[Prediction]:
+        """Predict a batch."""
+        return run_together(self._backend, [self._steps(job) for job in jobs])
+
+    @overload
+    def predict(self, image: ImageSource, **options: object) -> Prediction: ...
+    @overload
+    def predict(self, image: list[ImageSource], **options: object) -> list[Prediction]: ...
+    def predict(self, image: ImageSource | list[ImageSource], **options: object) -> Prediction | list[Prediction]:
+        """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the options of `POST /predict`."""
+        if not isinstance(image, list):
+            return self.run([self.prepare(image, **options)])[0]
+        batches = (image[start : start + 8] for start in range(0, len(image), 8))
+        return [result for batch in batches for result in self.run([self.prepare(one, **options) for one in batch])]
+
+    def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:
+        pose = (held.rotation, held.translation)
+        return measure_contact(hand.vertices, hand.faces, self._parts, self._surfaces[held.name], *pose, threshold)
+
+    def _steps(self, job: Job) -> Steps[Prediction]:
+        options, (x0, y0, x1, y1), (fx, fy, cx, cy) = job.options, job.box, job.camera.intrinsics
+        number = list(self.objects).index(options.object) if options.object in self.objects else None
+        hints = Hints(
+            None if options.hand == "auto" else options.hand, number, options.object == "none", options.wrist_depth
+        )
+        estimate = yield from self._estimator.estimate(
+            Picture(job.image[y0:y1, x0:x1], (fx, fy, cx - x0, cy - y0)), hints
+        )
+        hand = self._hand_result(estimate.hand, job.camera) if estimate.hand else None
+        held = self._object_result(estimate.object) if estimate.object else None
+        contact = self.contact(hand, held, options.contact_threshold) if hand and held else None
+        return Prediction(self.info, job.camera, hand, held, contact)
+
+    def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
+        faces = self._hand.faces if self._mano_faces is None else self._mano_faces
+        return Hand(
+            side=hand.side,
+            confidence=hand.confidence,
+            joints=hand.joints,
+            joints_2d=camera.project(hand.joints),
+            joint_confidence=hand.joint_confidence,
+            wrist_rotation=wrist_rotation(hand.joints, hand.side),
+            vertices=hand.vertices,
+            faces=(faces if hand.side == "right" else faces[:, ::-1]).copy(),
+            topology="open" if self._mano_faces is None else "mano",
+        )
+
+    def _object_result(self, held: ObjectEstimate) -> HeldObject:
+        template = list(self.objects.values())[held.number]
+        vertices = template.vertices @ held.rotation.T + held.translation
+        return HeldObject(
+            template.name, held.confidence, held.rotation, held.translation, vertices, template.faces.copy()
+        )

@@ -1,0 +1,21 @@
+"""The 21 joints: wrist, then thumb, index, middle, ring and little finger, each from base to tip."""
+
+import numpy as np
+
+from handhold.arrays import Floats
+from handhold.results import Side
+
+PARENTS = (0, 0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0, 13, 14, 15, 0, 17, 18, 19)
+TIP_JOINTS = (4, 8, 12, 16, 20)
+TIP_VERTICES = (744, 333, 444, 555, 672)
+WRIST, INDEX_KNUCKLE, MIDDLE_KNUCKLE, LITTLE_KNUCKLE = 0, 5, 9, 17
+
+
+def wrist_rotation(joints: Floats, side: Side) -> Floats:
+    """Columns x, y, z for joints (21, 3): y to the middle knuckle, z out of the back of the hand, x = y × z."""
+    y = joints[MIDDLE_KNUCKLE] - joints[WRIST]
+    across = joints[LITTLE_KNUCKLE] - joints[INDEX_KNUCKLE]
+    z = np.cross(across, y) if side == "right" else np.cross(y, across)
+    axes = np.stack([np.cross(y, z), y, z], axis=1)
+    rotation: Floats = axes / np.linalg.norm(axes, axis=0)
+    return rotation

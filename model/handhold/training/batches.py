@@ -1,0 +1,199 @@
+"""Training batches for the compact network's stages. Every batch of one size has the same shapes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from handhold.network.config import (
+    HAND_MARGIN,
+    HAND_SIZE,
+    LOCATOR_SIZE,
+    OBJECT_MARGIN,
+    OBJECT_SIZE,
+    PATCHES,
+    WRONG_SIDE_SHARE,
+)
+from handhold.network.rotations import from_small_turn
+from handhold.scenes.chance import chance, log_uniform, uniform
+from handhold.scenes.layout import BARE, EMPTY, PHOTO, REACH, THING
+from handhold.scenes.library import Library
+from handhold.scenes.parts import FIRST_THING, HAND
+from handhold.scenes.render import Scenes
+from handhold.training.crops import (
+    cell_places,
+    circle,
+    cut,
+    cut_labels,
+    hand_circle,
+    on_plane,
+    view_grid,
+    view_rotation,
+)
+
+LEAST_VISIBLE = 0.002  # share of a scene
+
+
+class LocatorBatch(NamedTuple):
+    """Targets for `Located`. Maps are (B, 24, 24) or (B, C, 24, 24)."""
+
+    image: Tensor
+    hand_present: Tensor
+    hand_certain: Tensor  # false when so little of a hand shows that either answer is fair
+    handled_name: Tensor
+    handled_certain: Tensor
+    hand_cells: Tensor
+    right: Tensor
+    hand_circles: Tensor
+    handled_cells: Tensor
+    name_cells: Tensor
+    thing_cells: Tensor
+    object_circles: Tensor
+
+
+class HandBatch(NamedTuple):
+    image: Tensor
+    tan: Tensor
+    view: Tensor  # (B, 3, 3) from the scene's camera to the crop's
+    present: Tensor
+    right: Tensor
+    solid: Tensor  # (B,) depths and vertices are known
+    points: Tensor  # (B, 799, 3) joints then vertices, in the crop's frame
+    handles: Tensor  # (B,)
+    object_range: Tensor  # (B,)
+
+
+class ObjectBatch(NamedTuple):
+    image: Tensor
+    tan: Tensor
+    view: Tensor
+    name: Tensor  # (B,) the last is "none"
+    mask: Tensor  # (B, 20, 20)
+    rotation: Tensor
+    translation: Tensor
+    guess: Tensor
+
+
+class Batch(NamedTuple):
+    """The first quarter of `hand` and of `object` show the same scenes, and go on to the refinement."""
+
+    locator: LocatorBatch
+    hand: HandBatch
+    object: ObjectBatch
+
+
+def _thing_circles(scenes: Scenes, library: Library) -> tuple[Tensor, Tensor]:
+    points = library.shapes.patch_centres[scenes.shape] @ scenes.rotation.mT + scenes.translation[:, :, None]
+    centre, radius = circle(on_plane(points))
+    return centre, radius + 0.008 / scenes.translation[..., 2]
+
+
+def _locator_batch(scenes: Scenes, library: Library) -> LocatorBatch:
+    count, device, none = len(scenes.tan), library.device, len(library.names)
+    zoom = log_uniform(0.8, 1.15, (count, 1, 1, 1), device)
+    shift = uniform(-1, 1, (count, 1, 1, 2), device) * (1 - zoom).abs()
+    window = 1 - chance(0.2, (count, 1, 1, 2), device) * uniform(0, 0.45, (count, 1, 1, 2), device)
+
+    def grid(size: int) -> Tensor:
+        places = cell_places(size, device)
+        return torch.where(places.abs() < window, places * zoom + shift, 2)
+
+    part = cut_labels(scenes.labels[:, :1], grid(LOCATOR_SIZE // 8))[:, 0]
+    cells = cell_places(LOCATOR_SIZE // 8, device)
+    scale = zoom * scenes.tan[:, None, None, None]
+
+    def circles(centre: Tensor, radius: Tensor) -> Tensor:
+        offset = centre / scale - shift / zoom - cells
+        return torch.cat([offset, (radius / scale).log().expand_as(offset[..., :1])], 3).permute(0, 3, 1, 2)
+
+    centre, radius, direction = hand_circle(scenes.joints)
+    hand_circles = circles(centre[:, None, None], radius[:, None, None, None])
+    hand_circles = torch.cat([hand_circles, direction[:, :, None, None].expand(-1, -1, *part.shape[1:])], 1)
+    rows, slot = torch.arange(count, device=device)[:, None, None], (part - FIRST_THING).clamp(min=0)
+    centre, radius = _thing_circles(scenes, library)
+    names = torch.where(part >= FIRST_THING, scenes.shape[rows, slot].clamp(max=none), none)
+    hand, handled = part == HAND, (part == FIRST_THING) & (scenes.kind != PHOTO)[:, None, None]
+    has_hand, has_thing = (
+        (scenes.kind <= BARE) | (scenes.kind == PHOTO),
+        (scenes.kind <= REACH) | (scenes.kind == THING),
+    )
+    return LocatorBatch(
+        cut(scenes.image, grid(LOCATOR_SIZE)),
+        has_hand,
+        ~has_hand | (hand.sum((1, 2)) >= 2),
+        torch.where(has_thing, scenes.shape[:, 0].clamp(max=none), none),
+        torch.where(has_thing, handled.any(2).any(1), (scenes.kind != PHOTO) | (scenes.visible[:, 1] == 0)),
+        hand,
+        ~scenes.left,
+        hand_circles,
+        handled,
+        names,
+        (part == FIRST_THING) | (names < none),
+        circles(centre[rows, slot], radius[rows, slot, None]),
+    )
+
+
+def _jittered(centre: Tensor, radius: Tensor, amount: float) -> tuple[Tensor, Tensor]:
+    noise = torch.randn(len(radius), 3, device=radius.device).clamp(-2.5, 2.5) * uniform(
+        0.3, 1.4, (len(radius), 1), radius.device
+    )
+    return centre + amount * noise[:, :2] * radius[:, None], radius * (amount * noise[:, 2]).exp()
+
+
+def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
+    count, device = len(scenes.tan), scenes.tan.device
+    centre, radius, direction = hand_circle(scenes.joints)
+    centre, radius = _jittered(centre, radius, 0.13)
+    direction = direction + torch.randn_like(direction) * uniform(0.05, 0.45, (count, 1), device)
+    wrong = chance(WRONG_SIDE_SHARE, (count,), device) & (torch.arange(count, device=device) >= paired)
+    view = view_rotation(centre, torch.atan2(-direction[:, 0], direction[:, 1]), scenes.left ^ wrong)
+    tan = HAND_MARGIN * radius
+    return HandBatch(
+        cut(scenes.image, view_grid(view, tan, scenes.tan, HAND_SIZE)),
+        tan,
+        view,
+        (scenes.kind <= BARE) | (scenes.kind == PHOTO),
+        ~wrong,
+        scenes.kind <= BARE,
+        torch.cat([scenes.joints, scenes.vertices], 1) @ view.mT,
+        scenes.kind <= REACH,
+        scenes.translation[:, 0].norm(dim=1),
+    )
+
+
+def _object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
+    count, device, none = len(scenes.tan), library.device, len(library.names)
+    centre, radius = _jittered(*(part[:, 0] for part in _thing_circles(scenes, library)), 0.11)
+    view = view_rotation(centre, 0.2 * torch.randn_like(radius), torch.zeros_like(scenes.left))
+    tan = OBJECT_MARGIN * radius
+    part, patch = cut_labels(scenes.labels, view_grid(view, tan, scenes.tan, OBJECT_SIZE // 8)).unbind(1)
+    rotation = view @ scenes.rotation[:, 0]
+    turn = torch.randn(count, 3, device=device) * uniform(0.05, 0.33, (count, 1), device)
+    return ObjectBatch(
+        cut(scenes.image, view_grid(view, tan, scenes.tan, OBJECT_SIZE)),
+        tan,
+        view,
+        torch.where(scenes.visible[:, 1] > 0, scenes.shape[:, 0].clamp(max=none), none),
+        torch.where(part == FIRST_THING, patch, PATCHES),
+        rotation,
+        (view @ scenes.translation[:, 0, :, None])[..., 0],
+        from_small_turn(turn) @ rotation,
+    )
+
+
+def draw_batch(scenes: Scenes, library: Library, size: int) -> Batch:
+    """`size` crops for each encoder, from scenes that suit it."""
+
+    def draw(weights: Tensor, count: int) -> Tensor:
+        return torch.multinomial(weights + 1e-9, count, replacement=True)
+
+    kind, (hand, thing), paired = scenes.kind, (scenes.visible > LEAST_VISIBLE).T, size // 4
+    known = scenes.shape[:, 0] < len(library.names)
+    both = draw((hand & thing & known & (kind <= REACH)).float(), paired)
+    hands = draw(hand * (1 + 0.6 * (kind >= BARE)) + 0.6 * ((kind == THING) | (kind == EMPTY)), size - paired)
+    things = draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
+    return Batch(
+        _locator_batch(scenes[draw(1.0 + (kind == EMPTY), size)], library),
+        _hand_batch(scenes[torch.cat([both, hands])], paired),
+        _object_batch(scenes[torch.cat([both, things])], library),
+    )

@@ -1,0 +1,202 @@
+"""What the compact network is trained to do: every loss of every stage, and figures to watch."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+
+from handhold.network.compact import CompactNetwork
+from handhold.network.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
+from handhold.network.hand_stage import HandLixels, RoughHand, unproject
+from handhold.network.locator import Located
+from handhold.network.object_stage import RoughObject
+from handhold.training.batches import Batch, HandBatch, LocatorBatch, ObjectBatch
+from handhold.training.crops import on_plane
+from handhold.training.losses import (
+    error_likelihood,
+    length,
+    lixel_cross_entropy,
+    masked_mean,
+    mesh_losses,
+    silhouette_loss,
+)
+
+Terms = dict[str, Tensor]  # names that end in "_mm" or "_deg" are only reported; the rest are summed
+FIGURES = ("_mm", "_deg")
+
+
+def _binary(logits: Tensor, truth: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits, truth.expand_as(logits) * 0.996 + 0.002, reduction="none")
+
+
+def _over_cells(values: Tensor, cells: Tensor) -> Tensor:
+    """The mean over images of the mean over their `cells`, so that small things count as much as large ones."""
+    counts = cells.sum((1, 2))
+    return masked_mean(torch.where(cells, values, 0).sum((1, 2)) / counts.clamp(min=3), counts > 0)
+
+
+def _circle_error(circles: Tensor, truth: Tensor) -> Tensor:
+    error = (circles - truth).abs()
+    return error[:, :2].sum(1) / (truth[:, 2].exp() + 0.05) + error[:, 2:].sum(1)
+
+
+def locator_terms(found: Located, batch: LocatorBatch) -> Terms:
+    names = cross_entropy(found.name_cells, batch.name_cells, reduction="none")
+    handled_name = cross_entropy(found.handled_name, batch.handled_name, reduction="none", label_smoothing=0.01)
+    return {
+        "locate_present": masked_mean(_binary(found.hand_present, batch.hand_present), batch.hand_certain),
+        "locate_name": 0.5 * masked_mean(handled_name, batch.handled_certain),
+        "locate_cells": 4 * (_binary(found.hand_cells[:, 0], batch.hand_cells) + _binary(found.handled_cells[:, 0], batch.handled_cells)).mean(),
+        "locate_cell_names": 1.5 * names.mean() + 0.2 * _over_cells(names, batch.thing_cells),
+        "locate_side": _over_cells(_binary(found.hand_cells[:, 1], batch.right[:, None, None]), batch.hand_cells),
+        "locate_hand": _over_cells(_circle_error(found.hand_circles, batch.hand_circles), batch.hand_cells),
+        "locate_object": _over_cells(_circle_error(found.object_circles, batch.object_circles), batch.thing_cells),
+    }  # fmt: skip
+
+
+def _from_wrist(points: Tensor, joints: Tensor) -> Tensor:
+    return points - joints[:, :1]
+
+
+class Objective(nn.Module):
+    """With `ablation`, a second refinement stage without attention learns from the same rough results."""
+
+    faces: Tensor
+    shared_joints: Tensor
+
+    def __init__(self, network: CompactNetwork, faces: Tensor, ablation: bool) -> None:
+        super().__init__()
+        self.network = network
+        objects = len(network.grasp.templates)
+        self.ablation = GraspStage(objects, replace(COMPACT_REFINER, attention_channels=0)) if ablation else None
+        self.register_buffer("faces", faces, persistent=False)
+        # MediaPipe, which labels the photographs, puts the wrist and the knuckles elsewhere than MANO does.
+        joint = torch.arange(21)
+        self.register_buffer("shared_joints", (joint % 4 != 1) & (joint > 2), persistent=False)
+
+    def _hand_terms(self, rough: RoughHand, lixels: HandLixels, batch: HandBatch) -> Terms:
+        posed = batch.present & batch.right
+        solid, flat, tan = posed & batch.solid, posed & ~batch.solid, batch.tan[:, None, None]
+        true_joints, regressor = batch.points[:, :21], self.network.grasp.regressor
+        depth = true_joints[..., 2].mean(1)
+        truth = torch.cat([on_plane(batch.points), batch.points[..., 2:] / depth[:, None, None] - 1], 2) / tan
+        regressed = regressor @ lixels.points[:, 21:]
+        error = (lixels.points - truth).abs()
+        joint_errors = error[:, :21] + (regressed - truth[:, :21]).abs()
+        axes = zip(lixels.logits, self.network.hand.lixels.places(), truth.unbind(2), strict=True)
+        bins = sum(lixel_cross_entropy(logits[..., :21], places, true[:, :21]).mean(1) for logits, places, true in axes)
+        log_half_side = (depth * batch.tan).log()
+        at_true_size = unproject(lixels.points[:, 21:], log_half_side, batch.tan)
+        lean, stretch = mesh_losses(at_true_size, batch.points[:, 21:], self.faces)
+        joints = regressor @ rough.vertices
+        miss = length(_from_wrist(joints, joints) - _from_wrist(true_joints, true_joints))
+        size_error = lixels.log_half_side - log_half_side
+        reach_error = rough.reach - (batch.object_range / length(true_joints.mean(1))).log() / batch.tan
+        spreads = error_likelihood(miss + 0.002, rough.joint_error).mean(1) + error_likelihood(
+            size_error, rough.depth_error
+        )
+        reach = reach_error.abs() + 0.1 * error_likelihood(reach_error, rough.reach_error)
+        return {
+            "hand_present": 0.5 * _binary(rough.present, batch.present).mean(),
+            "hand_side": masked_mean(_binary(rough.right, batch.right), batch.present),
+            "hand_joints": 8 * masked_mean(joint_errors.mean((1, 2)), solid),
+            "hand_vertices": 12 * masked_mean(error[:, 21:].mean((1, 2)), solid),
+            "hand_bins": 0.15 * masked_mean(torch.as_tensor(bins), solid),
+            "hand_photos": 0.8 * masked_mean(joint_errors[..., :2].mean(2), flat[:, None] & self.shared_joints),
+            "hand_normals": 0.7 * masked_mean(lean, solid),
+            "hand_edges": 100 * masked_mean(stretch, solid),
+            "hand_size": 2 * masked_mean(size_error.abs(), solid),
+            "hand_spreads": 0.1 * masked_mean(spreads, solid),
+            "hand_reach": 0.7 * masked_mean(reach, solid & batch.handles),
+            "hand_mm": 1000 * masked_mean(miss.mean(1), solid),
+        }
+
+    def _object_terms(self, rough: RoughObject, batch: ObjectBatch) -> Terms:
+        stage = self.network.object
+        known = batch.name < len(stage.patch_centres)
+        closeness = batch.rotation.flatten(1) @ stage.rotations.flatten(1).T
+        candidates = -((22 * closeness).softmax(1) * rough.candidates.log_softmax(1)).sum(1)
+        turn = length((rough.rotation - batch.rotation).flatten(1)) / 2**0.5
+        depth_error = (rough.translation[:, 2] / batch.translation[:, 2]).log()
+        centre_error = (on_plane(rough.translation) - on_plane(batch.translation)).abs().sum(1) / batch.tan
+        mask = cross_entropy(rough.mask, batch.mask, reduction="none").mean((1, 2))
+        best = closeness.gather(1, rough.candidates.argmax(1, keepdim=True))[:, 0]
+        return {
+            "object_name": 0.5 * cross_entropy(rough.names, batch.name, label_smoothing=0.01),
+            "object_mask": 3 * masked_mean(mask, known),
+            "object_candidates": 0.3 * masked_mean(candidates, known),
+            "object_rotation": 2 * masked_mean(turn, known),
+            "object_translation": masked_mean(3 * centre_error + 6 * depth_error.abs(), known),
+            "object_spread": 0.1 * masked_mean(error_likelihood(depth_error, rough.depth_error), known),
+            "object_depth_mm": 1000 * masked_mean(depth_error.abs() * batch.translation[:, 2], known),
+            "object_candidate_deg": masked_mean(((best - 1) / 2).clamp(-1, 1).acos().rad2deg(), known),
+        }
+
+    def _grasp_terms(self, name: str, grasp: Grasp, pair: Pair, hand: HandBatch, held: ObjectBatch) -> Terms:
+        stage = self.network.grasp
+        template, tan = stage.templates[pair.object_number], held.tan[:, None, None]
+        true_joints, true_vertices = hand.points[:, :21], hand.points[:, 21:]
+        true_object = template @ held.rotation.mT + held.translation[:, None]
+
+        def misses(vertices: Tensor, posed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            joints = stage.regressor @ vertices
+            pairs = [
+                (joints, true_joints),
+                (vertices, true_vertices),
+                (posed @ pair.object_to_hand.mT, true_object @ pair.object_to_hand.mT),
+            ]
+            a, b, c = (
+                length(_from_wrist(ours, joints) - _from_wrist(true, true_joints)).mean() for ours, true in pairs
+            )
+            return a, b, c
+
+        posed = template @ grasp.rotation.mT + grasp.translation[:, None]
+        joints, vertices, points = misses(grasp.vertices, posed)
+        before = misses(grasp.joined_vertices, template @ pair.object_rotation.mT + grasp.joined_translation[:, None])
+        lean, stretch = mesh_losses(grasp.vertices, true_vertices, self.faces)
+        drift = (on_plane(grasp.vertices) - on_plane(true_vertices)).abs().mean((1, 2)) / hand.tan
+        object_drift = (on_plane(posed) - on_plane(true_object)).abs().mean((1, 2)) / held.tan
+        centred = (
+            grasp.vertices - grasp.vertices.mean(1, keepdim=True) - true_vertices + true_vertices.mean(1, keepdim=True)
+        )
+        between = (posed - true_object) @ pair.object_to_hand.mT - (grasp.vertices - true_vertices).mean(
+            1, keepdim=True
+        )
+        return {
+            f"{name}_hand": 25 * (joints + vertices) + 50 * length(centred).mean() + 8 * drift.mean(),
+            f"{name}_mesh": 0.7 * lean.mean() + 100 * stretch.mean(),
+            f"{name}_object": 20 * (points + length(between).mean()) + 2 * object_drift.mean(),
+            f"{name}_silhouette": 10 * silhouette_loss(on_plane(posed) / tan, on_plane(true_object) / tan).mean(),
+            f"{name}_hand_mm": 1000 * joints,
+            f"{name}_object_mm": 1000 * points,
+            "joined_hand_mm": 1000 * before[0],
+            "joined_object_mm": 1000 * before[2],
+        }
+
+    def forward(self, batch: Batch) -> Terms:
+        network, objects, paired = self.network, len(self.network.grasp.templates), len(batch.hand.tan) // 4
+        mixed = torch.autocast(self.faces.device.type, torch.bfloat16, cache_enabled=False)
+        told = 1e4 * one_hot(batch.object.name, objects + 1)[:, :objects]
+        with mixed:
+            found = network.locator(batch.locator.image)
+            hand, lixels = network.hand(batch.hand.image, batch.hand.tan)
+            held = network.object(batch.object.image, batch.object.tan, told, batch.object.guess)
+        terms = locator_terms(found, batch.locator) | self._hand_terms(hand, lixels, batch.hand)
+        terms |= self._object_terms(held, batch.object)
+        rough = [
+            *(hand.vertices, hand.depth_error, hand.reach, hand.reach_error, hand.features, hand.summary, batch.hand.tan),
+            *(held.number, held.rotation, held.translation, held.depth_error, held.features, held.summary, batch.object.tan),
+            batch.hand.view @ batch.object.view.mT,
+        ]  # fmt: skip
+        pair = Pair(*(value[:paired].detach() for value in rough))
+        truth = (
+            HandBatch(*(value[:paired] for value in batch.hand)),
+            ObjectBatch(*(value[:paired] for value in batch.object)),
+        )
+        for name, stage in [("refined", network.grasp), ("ablation", self.ablation)]:
+            if stage is not None:
+                with mixed:
+                    grasp = stage(pair)
+                terms |= self._grasp_terms(name, grasp, pair, *truth)
+        return terms

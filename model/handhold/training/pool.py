@@ -1,0 +1,28 @@
+"""A store of rendered scenes that training draws from, and that is renewed a little at every step."""
+
+import torch
+
+from handhold.scenes.layout import lay_out
+from handhold.scenes.library import Library
+from handhold.scenes.render import Scenes, render
+
+
+class ScenePool:
+    """Holds up to `chunks` renders of `chunk` scenes; a new render replaces the oldest."""
+
+    def __init__(self, library: Library, chunk: int, chunks: int) -> None:
+        self.library, self.chunk, self.chunks = library, chunk, chunks
+        first = render(library, lay_out(library, chunk)).tensors()
+        self._store = Scenes(*(torch.cat([t, t.new_zeros(chunk * (chunks - 1), *t.shape[1:])]) for t in first))
+        self.renders = 1
+
+    def renew(self) -> None:
+        start = self.renders % self.chunks * self.chunk
+        fresh = render(self.library, lay_out(self.library, self.chunk))
+        for kept, new in zip(self._store.tensors(), fresh.tensors(), strict=True):
+            kept[start : start + self.chunk] = new
+        self.renders += 1
+
+    @property
+    def scenes(self) -> Scenes:
+        return self._store[: min(self.renders, self.chunks) * self.chunk]

@@ -1,0 +1,69 @@
+"""Prepare the compact network for training: pretrained encoders, frozen early layers, and learning rates."""
+
+import re
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from handhold.network.compact import CompactNetwork
+from handhold.network.mobile import ConvNorm, MobileEncoder
+from handhold.training.batches import Batch
+from handhold.training.objective import Objective
+from handhold.training.optimizer import Optimizer
+
+# The hand's encoder has seen real skin, which the scenes could only make it forget.
+ENCODER_RATES = {"network.hand.encoder": 0.3, "network.locator.encoder": 0.5, "network.object.encoder": 0.6}
+_TABLES = re.compile(r"(lixels\.outputs\.\d|identity|position|candidates|mask\.1|cells\.2)(\.weight)?$")
+
+
+@torch.no_grad()
+def rebase(encoder: MobileEncoder, images: Tensor) -> None:
+    """Keep the encoder's function, but give its filters unit length and its norms the statistics of `images`.
+
+    Published weights with folded norms are scaled arbitrarily, and could not share a learning rate.
+    """
+    statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    units = [module for module in encoder.stages[1:].modules() if isinstance(module, ConvNorm)] + list(encoder.top)
+    hooks = [
+        unit.conv.register_forward_hook(
+            lambda conv, _, output: statistics.update({conv: torch.var_mean(output, (0, 2, 3))})
+        )
+        for unit in units
+    ]
+    encoder.eval()(images)
+    for unit, hook in zip(units, hooks, strict=True):
+        hook.remove()
+        (variance, mean), norm = statistics[unit.conv], unit.norm
+        size = unit.conv.weight.flatten(1).norm(dim=1).clamp(min=1e-6)
+        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+        norm.bias += gain * (mean - norm.running_mean)
+        unit.conv.weight /= size[:, None, None, None]
+        norm.running_mean[:], norm.running_var[:] = mean / size, variance / size**2
+        norm.weight[:] = gain * size * (norm.running_var + norm.eps).sqrt()
+
+
+def load_pretrained(network: CompactNetwork, material: Path, batch: Batch) -> None:
+    for encoder, source, images in [
+        (network.locator.encoder, "imagenet", batch.locator.image),
+        (network.hand.encoder, "hand", batch.hand.image),
+        (network.object.encoder, "imagenet", batch.object.image),
+    ]:
+        encoder.load_state_dict(load_file(material / f"{source}_encoder.safetensors"))
+        rebase(encoder, images)
+
+
+def set_training(objective: Objective) -> None:
+    """Train all but each encoder's first stage: it holds most of the work, and what it knows of real pixels."""
+    objective.train()
+    for module in objective.modules():
+        if isinstance(module, MobileEncoder):
+            module.stages[0].eval().requires_grad_(False)
+
+
+def make_optimizer(objective: Objective) -> Optimizer:
+    named = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
+    rates = {parameter: ENCODER_RATES.get(".".join(name.split(".")[:3]), 1.0) for name, parameter in named.items()}
+    tables = {parameter for name, parameter in named.items() if _TABLES.search(name)}
+    return Optimizer(rates, tables, objective.faces.device)
