@@ -67,7 +67,7 @@ def locate(picture: Picture, hints: Hints) -> Steps[Sighting]:
         sighting = _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints)
         has_object = hints.object_number is not None or (not hints.no_object and sighting.names[-1] < np.log(0.7))
         has_hand = hints.side is not None or sighting.hand_score > -2 or not has_object
-        circles = [sighting.hand] * has_hand + [sighting.object] * has_object
+        circles = [sighting.hand] * has_hand + [sighting.object] * bool(has_object)
         corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
         half = np.ptp(corners, axis=0).max() / 2 * (1 if has_object else 1.5)
         if half > SMALL * window.radius or window.radius < 64:
