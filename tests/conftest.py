@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from fake_predictor import FakePredictor
+from material_fixture import material  # noqa: F401
 from serving import server_thread
 
 

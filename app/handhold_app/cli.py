@@ -5,13 +5,25 @@ import sys
 import typer
 
 from handhold.errors import HandholdError
+from handhold_app.commands.build_hand import build_hand
+from handhold_app.commands.build_material import build_material
 from handhold_app.commands.build_objects import build_objects
+from handhold_app.commands.evaluate import evaluate
+from handhold_app.commands.export import export
+from handhold_app.commands.import_checkpoint import import_checkpoint
 from handhold_app.commands.predict import predict
 from handhold_app.commands.serve import serve
+from handhold_app.commands.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
 app.command()(predict)
+app.command("import")(import_checkpoint)
+app.command()(train)
+app.command()(evaluate)
+app.command()(export)
+app.command()(build_material)
+app.command()(build_hand)
 app.command()(build_objects)
 
 

@@ -9,15 +9,18 @@ import numpy as np
 
 from handhold.arrays import Pixels
 from handhold.backends import open_backend
+from handhold.backends.joined import JoinedBackend
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.contact import measure_contact
 from handhold.hand_model import HandModel
 from handhold.images import ImageSource, load_image
 from handhold.mano import load_mano_faces
+from handhold.network.paper_config import PAPER_NAMES, RELEASED
 from handhold.options import Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.estimates import HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.paper import PaperEstimator
 from handhold.pipeline.views import Picture
 from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
 from handhold.skeleton import wrist_rotation
@@ -57,10 +60,19 @@ class Predictor:
         self._hand = HandModel.load(bundle.folder / HAND_FILE)
         self._parts = self._hand.parts
         self._mano_faces = load_mano_faces(Path(mano)) if mano else None
+        if self._mano_faces is None and self.info.name == RELEASED.name:
+            self._mano_faces = self._hand.faces
         self._surfaces = {name: Surface(template) for name, template in self.objects.items()}
         self._backend = open_backend(bundle, backend, device)
         self.backend, self.device = self._backend.name, self._backend.device
-        self._estimator = CompactEstimator(self._hand, list(self.objects.values()))
+        self._estimator: CompactEstimator | PaperEstimator
+        if self.info.name in PAPER_NAMES:
+            guide = Bundle.open(shipped_folder())
+            hand, objects = HandModel.load(guide.folder / HAND_FILE), load_templates(guide.folder / OBJECTS_FILE)
+            self._backend = JoinedBackend(self._backend, bundle.graphs, open_backend(guide, self.backend, self.device))
+            self._estimator = PaperEstimator(self._hand, list(self.objects.values()), hand, list(objects.values()))
+        else:
+            self._estimator = CompactEstimator(self._hand, list(self.objects.values()))
 
     def warm_up(self) -> None:
         """Run every stage once, so that the first real request is as quick as the rest."""
@@ -97,9 +109,8 @@ class Predictor:
     def _steps(self, job: Job) -> Steps[Prediction]:
         options, (x0, y0, x1, y1), (fx, fy, cx, cy) = job.options, job.box, job.camera.intrinsics
         number = list(self.objects).index(options.object) if options.object in self.objects else None
-        hints = Hints(
-            None if options.hand == "auto" else options.hand, number, options.object == "none", options.wrist_depth
-        )
+        side = None if options.hand == "auto" else options.hand
+        hints = Hints(side, number, options.object == "none", options.wrist_depth, options.box is not None)
         estimate = yield from self._estimator.estimate(
             Picture(job.image[y0:y1, x0:x1], (fx, fy, cx - x0, cy - y0)), hints
         )

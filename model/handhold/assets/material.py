@@ -11,10 +11,10 @@ from PIL import Image
 from safetensors.torch import save_file
 from scipy import ndimage
 from scipy.cluster.vq import kmeans2, vq
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
+from handhold.arrays import Floats
 from handhold.assets.photos import label_photos
 from handhold.assets.pretrained import LandmarkNetwork, imagenet_encoder
 from handhold.network.config import PATCHES
@@ -58,15 +58,30 @@ def _texture(scan: trimesh.Trimesh) -> Image.Image:
     return Image.fromarray(pixels[tuple(nearest)]).resize((SIZE, SIZE), Image.Resampling.LANCZOS)
 
 
-def _shape(mesh: trimesh.Trimesh, uv: Tensor) -> list[Tensor]:
-    centres, _ = kmeans2(trimesh.sample.sample_surface(mesh, 8000, seed=0)[0], PATCHES, 30, minit="++", seed=0)
-    welded = mesh.copy()
-    welded.merge_vertices(merge_tex=True, merge_norm=True)
-    normals = welded.vertex_normals[welded.kdtree.query(mesh.vertices)[1]]
-    vertices, normals, faces, patches, centres = map(
-        torch.tensor, (mesh.vertices, normals, mesh.faces, vq(mesh.vertices, centres)[0], centres)
+def save_shapes(meshes: list[trimesh.Trimesh], uvs: list[Floats], output: Path) -> None:
+    """Write `meshes`, with texture coordinates (V, 2) and a division of each surface into patches."""
+    rows = []
+    for mesh, uv in zip(meshes, uvs, strict=True):
+        centres, _ = kmeans2(trimesh.sample.sample_surface(mesh, 8000, seed=0)[0], PATCHES, 30, minit="++", seed=0)
+        welded = mesh.copy()
+        welded.merge_vertices(merge_tex=True, merge_norm=True)
+        normals = welded.vertex_normals[welded.kdtree.query(mesh.vertices)[1]]
+        rows.append(map(torch.tensor, (mesh.vertices, normals, uv, mesh.faces, vq(mesh.vertices, centres)[0], centres)))
+    Shapes(*(pad_sequence(list(column), batch_first=True) for column in zip(*rows, strict=True))).save(
+        output / "shapes.npz"
     )
-    return [vertices, normals, uv, faces, patches.long(), centres]
+
+
+def generate_grasps(grasper: Grasper, shape: int, solid: Template, wanted: int) -> Grasps:
+    """Up to `wanted` grasps of `solid`, which is shape number `shape`."""
+    mesh = trimesh.Trimesh(solid.vertices, solid.faces)
+    points, faces = trimesh.sample.sample_surface(mesh, 4000, seed=0)[:2]
+    surface, normals = torch.tensor(points).float(), torch.tensor(mesh.face_normals[faces]).float()
+    field = distance_field(solid, 0.003 if solid.name else 0.005)
+    found: list[Grasps] = []
+    while sum(map(len, found)) < wanted and len(found) < 8 + wanted // 40:
+        found.append(grasper.generate(shape, field, surface, normals, min(640, 2 * wanted + 16)))
+    return Grasps.join(found)[:wanted]
 
 
 def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, output: Path) -> None:
@@ -74,36 +89,27 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     (output / "textures").mkdir(parents=True, exist_ok=True)
-    shapes, solids = [], list(templates.values())
-    for name in templates:
-        scan = trimesh.load_mesh(scans / f"{name}.glb", process=False)
+    known = [trimesh.load_mesh(scans / f"{name}.glb", process=False) for name in templates]
+    for name, scan in zip(templates, known, strict=True):
         _texture(scan).save(output / "textures" / f"{name}.jpg", quality=92)
-        shapes.append(_shape(scan, torch.tensor(scan.visual.uv * [1, -1] + [0, 1])))  # type: ignore[union-attr]
-    for _ in range(MADE_UP_SHAPES):
-        mesh = made_up_shape(rng)
-        shapes.append(_shape(mesh, torch.tensor(0.5 + mesh.vertices @ [[1.9, 1.1], [-1.9, 1.1], [0, 2.4]])))
-        solids.append(Template("", mesh.vertices, mesh.faces))
-    Shapes(*(pad_sequence(list(column), batch_first=True) for column in zip(*shapes, strict=True))).save(
-        output / "shapes.npz"
-    )
+    made_up = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)]
+    uvs = [scan.visual.uv * [1, -1] + [0, 1] for scan in known]  # type: ignore[union-attr]
+    uvs += [0.5 + mesh.vertices @ [[1.9, 1.1], [-1.9, 1.1], [0, 2.4]] for mesh in made_up]
+    save_shapes(known + made_up, uvs, output)
     (output / "objects.json").write_text(json.dumps(list(templates)))
-
-    grasper, grasps = Grasper(Rig.load(RIG_FILE)), []
-    for index, solid in enumerate(tqdm(solids, "grasps")):
-        mesh = trimesh.Trimesh(solid.vertices, solid.faces)
-        points, faces = trimesh.sample.sample_surface(mesh, 4000, seed=0)[:2]
-        surface = (torch.tensor(points).float(), torch.tensor(mesh.face_normals[faces]).float())
-        field = distance_field(solid, 0.003 if solid.name else 0.005)
-        wanted = grasps_each if solid.name else grasps_each // 14 + 1
-        found: list[Grasps] = []
-        while sum(map(len, found)) < wanted and len(found) < 8 + wanted // 40:
-            found.append(grasper.generate(index, field, *surface, min(640, 2 * wanted + 16)))
-        grasps.append(Grasps.join(found)[:wanted])
+    solids = [*templates.values(), *(Template("", mesh.vertices, mesh.faces) for mesh in made_up)]
+    grasper = Grasper(Rig.load(RIG_FILE))
+    grasps = [
+        generate_grasps(grasper, shape, solid, grasps_each if solid.name else grasps_each // 14 + 1)
+        for shape, solid in enumerate(tqdm(solids, "grasps"))
+    ]
     Grasps.join(grasps).save(output / "grasps.npz")
 
 
 def copy_backgrounds(panoramas: Path, output: Path) -> None:
-    shutil.copytree(panoramas, output / "backgrounds", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (output / "backgrounds").mkdir(exist_ok=True)
+    for path in panoramas.glob("*.jpg"):
+        shutil.copyfile(path, output / "backgrounds" / path.name)
 
 
 def build_starting_points(hand_photos: Path, mediapipe_wheel: Path, output: Path) -> None:

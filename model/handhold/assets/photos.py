@@ -1,12 +1,14 @@
 """Cut out photographs of bare hands on plain backgrounds, and label them with MediaPipe's landmark network."""
 
 import io
+import math
 import zipfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch.nn.functional import affine_grid, grid_sample
 
@@ -54,6 +56,13 @@ def _coverage(photo: Pixels, landmarks: Floats) -> Pixels:
     return (marks & 1) * np.uint8(255)
 
 
+def save_photos(photos: Pixels, coverage: Pixels, landmarks: Floats, left: NDArray[np.bool_], output: Path) -> None:
+    """Write the photographs as one sheet of eight columns, and their labels."""
+    columns = np.resize(photos, (8, math.ceil(len(photos) / 8) * SIZE, SIZE, 3))
+    Image.fromarray(np.hstack(list(columns))).save(output / "photos.jpg", quality=93)
+    np.savez_compressed(output / "photos.npz", coverage=coverage, landmarks=landmarks, left=left)
+
+
 def label_photos(archive: Path, teacher: LandmarkNetwork, output: Path) -> int:
     """Write the usable photographs of a zip file to the folder `output`, and return their number."""
     rows = []
@@ -63,8 +72,5 @@ def label_photos(archive: Path, teacher: LandmarkNetwork, output: Path) -> int:
             if label := _label(teacher, photo):
                 rows.append((photo, _coverage(photo, label[0]), *label))
     photos, coverage, landmarks, left = map(np.array, zip(*rows, strict=True))
-    Image.fromarray(np.hstack(list(np.resize(photos, (8, -(-len(rows) // 8) * SIZE, SIZE, 3))))).save(
-        output / "photos.jpg", quality=93
-    )
-    np.savez_compressed(output / "photos.npz", coverage=coverage, landmarks=landmarks, left=left)
+    save_photos(photos, coverage, landmarks, left, output)
     return len(rows)

@@ -18,8 +18,10 @@ def neighbour_table(faces: Tensor, count: int, width: int = 0) -> Tensor:
 def _sum_neighbours(nodes: Tensor, neighbours: Tensor) -> Tensor:
     batch, count, channels = nodes.shape
     rows = neighbours.mT + (count + 1) * torch.arange(batch, device=nodes.device)[:, None, None]
-    gathered = pad(nodes, (0, 0, 0, 1)).flatten(0, 1).index_select(0, rows.flatten())
-    return gathered.view(batch, -1, count, channels).sum(1).to(nodes.dtype)
+    table = pad(nodes, (0, 0, 0, 1)).flatten(0, 1)
+    if nodes.is_cuda:  # far quicker there than gathering short rows, but ONNX has no such operator
+        return nn.functional.embedding_bag(rows.mT.flatten(0, 1), table, mode="sum").view_as(nodes)
+    return table.index_select(0, rows.flatten()).view(batch, -1, count, channels).sum(1).to(nodes.dtype)
 
 
 class _NeighbourSum(torch.autograd.Function):
@@ -72,9 +74,11 @@ class GraphConv(nn.Module):
 class GraphBlock(nn.Module):
     """Graph convolutions, each with batch norm and ReLU. Two or more have a residual connection."""
 
-    def __init__(self, inputs: int, width: int, layers: int, averaged: bool) -> None:
+    def __init__(self, inputs: int, width: int, layers: int, averaged: bool, hidden: int | None = None) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(GraphConv(width if i else inputs, width, width, averaged) for i in range(layers))
+        self.convs = nn.ModuleList(
+            GraphConv(width if i else inputs, hidden or width, width, averaged) for i in range(layers)
+        )
         self.norms = nn.ModuleList(NodeNorm(width) for _ in range(layers))
 
     def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:

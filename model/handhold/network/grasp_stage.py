@@ -41,6 +41,7 @@ class Grasp(NamedTuple):
     vertices: Tensor  # (B, 778, 3)
     rotation: Tensor  # (B, 3, 3)
     translation: Tensor  # (B, 3)
+    touching: Tensor  # (B,) logit
     joined_vertices: Tensor  # the rough results at their joined depths
     joined_translation: Tensor
 
@@ -76,6 +77,7 @@ class GraspStage(nn.Module):
         self.shared = nn.Sequential(
             nn.Linear(HandStage.SUMMARY + ObjectStage.SUMMARY + 18, 128), nn.SiLU(), nn.Linear(128, 2 * width + 3)
         )
+        self.touching = nn.Sequential(nn.Linear(self.shared[0].in_features + 1, 64), nn.SiLU(), nn.Linear(64, 1))
         self.hand_identity = nn.Parameter(0.3 * torch.randn(778, width))
         self.hand_input, self.object_input = nn.Linear(24 + 6, width), nn.Linear(24 + 12, width)
         self.refiner = Refiner(width, width, config)
@@ -108,6 +110,8 @@ class GraspStage(nn.Module):
         facts = torch.stack([10 * gap, 10 * hand_factor.log(), pair.hand_reach, *errors], 1)
         summaries = [pair.hand_summary, pair.object_summary, facts, 2 * origin[:, 0], pair.object_to_hand.flatten(1)]
         shared = self.shared(torch.cat(summaries, 1))[:, None]
+        nearest = _length(hand_places[:, ::12, None] - object_places[:, None, ::8]).amin((1, 2))
+        touching = self.touching(torch.cat([*summaries, 4 * nearest[:, None]], 1))[:, 0].float()
         for_hand, for_object = shared[..., 3:].chunk(2, 2)
         hand_inputs = [
             sample_at(self.hand_pixels(pair.hand_features).float(), hand_pixels),
@@ -142,5 +146,10 @@ class GraspStage(nn.Module):
             shift = ((weight * shift).sum(1, keepdim=True) + shared[..., :3]) @ pair.object_to_hand
             rotation = from_small_turn(0.1 * handedness * turn[:, 0]) @ pair.object_rotation
             return Grasp(
-                vertices + 0.01 * offsets.float(), rotation, translation + 0.02 * shift[:, 0], vertices, translation
+                vertices + 0.01 * offsets.float(),
+                rotation,
+                translation + 0.02 * shift[:, 0],
+                touching,
+                vertices,
+                translation,
             )

@@ -17,6 +17,8 @@ class RefinerConfig:
     nearness: float
     averaged: bool
     residual_blocks: int = 2
+    first_hidden: int | None = None  # channels inside the first and the last graph convolution; `width` if None
+    last_hidden: int | None = None
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,12 @@ class _Branch(nn.Module):
     def __init__(self, inputs: int, outputs: int, config: RefinerConfig) -> None:
         super().__init__()
         width = config.width
-        self.first = GraphBlock(inputs, width, 1, config.averaged)
+        self.first = GraphBlock(inputs, width, 1, config.averaged, config.first_hidden)
         self.attention = None
         if config.attention_channels:
             self.attention = CrossAttention(width, config.attention_channels, config.attention_kernel, config.nearness)
         self.middle = nn.ModuleList(GraphBlock(width, width, 2, config.averaged) for _ in range(config.residual_blocks))
-        self.last = GraphConv(width, width, outputs, config.averaged)
+        self.last = GraphConv(width, config.last_hidden or width, outputs, config.averaged)
 
     def forward(self, own: Nodes, other: Nodes) -> Tensor:
         features = own.features

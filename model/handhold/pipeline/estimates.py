@@ -14,6 +14,7 @@ class Hints:
     object_number: int | None = None  # its place among the bundle's objects
     no_object: bool = False
     wrist_depth: float | None = None
+    boxed: bool = False  # the picture is the user's own crop
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,10 @@ class Picture:
         (x, y), radius = circle.centre, circle.radius
         return self._warp(np.array([[radius, 0, x], [0, radius, y], [0, 0, 1]]) @ _from_cells(size), size)
 
+    def through(self, matrix: Floats, rotation: Floats, size: int) -> Pixels:
+        """The square image of a camera with intrinsics `matrix` (3, 3), whose frame is ours after `rotation`."""
+        return self._warp(self.matrix @ rotation.T @ np.linalg.inv(matrix), size)
+
     def _warp(self, homography: Floats, size: int) -> Pixels:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
         middle = homography[2] @ [size / 2, size / 2, 1]

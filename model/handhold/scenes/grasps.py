@@ -156,12 +156,12 @@ class Grasper:
 
     def generate(self, shape: int, field: DistanceField, surface: Tensor, normals: Tensor, attempts: int) -> Grasps:
         """The attempts that end with thumb and fingers on the surface, whose points and normals (M, 3) are given."""
-        left, deep = chance(0.5, (attempts,), self.device), chance(0.4, (attempts,), self.device)
+        left, deep = chance(0.5, (attempts,), self.device), chance(0.33, (attempts,), self.device)
         near, far = self._spans(field, surface, normals, attempts)
         start = self._approach(field, near, far, left, deep)
         build, signs, centre = Build(start.blend, start.stretch), mirror_signs(left), (near + far) / 2
         wanted = torch.zeros(attempts, 5, 3, device=self.device)
-        wanted[:, :, 2] = uniform(0, 1, (attempts, 1), self.device) < wanted.new_tensor([1, 1, 0.93, 0.8, 0.55])
+        wanted[:, :, 2] = uniform(0, 1, (attempts, 1), self.device) < wanted.new_tensor([1, 1, 0.96, 0.88, 0.72])
         wanted[:, :, 1] = 0.5 * wanted[:, :, 2] * deep[:, None]
         wanted[:, 1:, 0] = 0.5 * wanted[:, 1:, 1]
         bend = torch.zeros(attempts, 15, 3, device=self.device, requires_grad=True)
@@ -182,6 +182,7 @@ class Grasper:
             pierced = (0.0065 - field(self._marrow(points))).relu()
             loss += 2 * pierced.sum(1)
             loss += 0.012 * (bend.square() * bend.new_tensor([1, 6, 4])).sum((1, 2))
+            loss += 0.025 * bend[:, 0, 0].square()  # a thumb stays opposed, and the fingers open instead
             loss += 0.015 * (flexion.diff(dim=1).square().sum((1, 2)) + flexion[..., 1:].diff().square().sum((1, 2)))
             optimizer.zero_grad()
             loss.sum().backward()  # type: ignore[no-untyped-call]

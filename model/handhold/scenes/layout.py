@@ -14,7 +14,7 @@ from handhold.scenes.poses import with_arm
 from handhold.scenes.rig import FINGERS, FOREARM, Build
 
 GRASP, REACH, BARE, THING, EMPTY, PHOTO = range(6)
-MIX = (0.63, 0.08, 0.15, 0.06, 0.03, 0.05)
+MIX = (0.63, 0.1, 0.15, 0.055, 0.03, 0.035)
 THINGS = 4  # the handled thing, two props, and a torso or head
 
 
@@ -53,7 +53,7 @@ def _viewpoint(hand_centre: Tensor, arm: Tensor, bare: Tensor) -> Tensor:
     depth_axis = options[:, :, 2]
     down_the_arm = (-(depth_axis * arm[:, None]).sum(2) - 0.55).relu()
     hidden = ((depth_axis * normalize(hand_centre, dim=1)[:, None]).sum(2) - 0.5).relu()
-    best = (torch.rand(count, tries, device=device) + 1.6 * down_the_arm + 1.5 * hidden).argmin(1)
+    best = (torch.rand(count, tries, device=device) + 1.6 * down_the_arm + 0.4 * hidden).argmin(1)
     return options[torch.arange(count, device=device), best]
 
 
@@ -62,7 +62,7 @@ def _hands(library: Library, grasps: Grasps, kind: Tensor) -> tuple[Tensor, Tens
     count, device = len(kind), kind.device
     reach, bare = (kind == REACH)[:, None, None], (kind == BARE)[:, None, None]
     angles = grasps.angles.clone()
-    angles[:, FINGERS] += 0.015 * torch.randn_like(angles[:, FINGERS])
+    angles[:, FINGERS] += 0.07 * uniform(0, 1, (count, 1, 1), device) ** 2 * torch.randn_like(angles[:, FINGERS])
     angles[:, FINGERS, :1] *= torch.where(reach, uniform(0.4, 1.1, (count, 1, 1), device), 1)
     gestures = library.gestures[torch.randint(len(library.gestures), (count,), device=device)]
     gestures = with_arm(torch.where(chance(0.2, (count, 1, 1), device), angles, gestures))
@@ -94,6 +94,11 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
         0, 0.3, size, device
     )
     offset[..., 2] += 0.15 * (kind == BARE)[:, None]
+    in_front = chance(0.3, (count, 1), device) & (centre[:, 2:] > 0.6) & (kind == GRASP)[:, None]
+    beside = normalize(offset[:, 1, :2], dim=1) * uniform(0.1, 0.2, (count, 1), device)
+    offset[:, 1] = torch.where(
+        in_front, torch.cat([beside, uniform(-0.27, -0.17, (count, 1), device)], 1), offset[:, 1]
+    )
     offset[:, -1] = offset[:, -1] * 1.6 + centre.new_tensor([0, 0, 0.45])
     stands = chance(0.6, (*size, 1, 1), device)
     rotation = torch.where(
@@ -126,7 +131,7 @@ def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX) -> Layou
         chance(0.14, (count,), device), uniform(1.7, 4.5, (count,), device), uniform(1.05, 1.7, (count,), device)
     )
     zoom = zoom.minimum(0.75 * depth / half)
-    play = (zoom - 1) * 0.75 + chance(0.12, (count,), device) * 0.6
+    play = (zoom - 1) * 0.75 + chance(0.16, (count,), device) * 0.6
     centre = torch.cat([uniform(-1, 1, (count, 2), device) * (play * half)[:, None], depth[:, None]], 1)
     translation = centre - (low + high) / 2
     skin = skin @ rotation.mT + translation[:, None]

@@ -33,9 +33,9 @@ def random_builds(count: int, device: torch.device) -> Build:
     def normal(*shape: int) -> Tensor:
         return torch.randn(count, *shape, device=device).clamp(-2.2, 2.2)
 
-    log_stretch = 0.055 * normal(1, 1) + 0.018 * normal(BONES, 1)
+    log_stretch = 0.015 + 0.055 * normal(1, 1) + 0.018 * normal(BONES, 1)
     log_stretch = log_stretch.repeat(1, 1, 3)
-    log_stretch[:, :, ::2] += 0.035 * normal(1, 1)
+    log_stretch[:, :, ::2] += 0.045 * normal(1, 1) - 0.035
     log_stretch[:, FINGERS, ::2] += 0.05 * normal(1, 1)
     log_stretch[:, FINGERS, 1] += 0.025 * normal(1)
     log_stretch[:, FOREARM : UPPER_ARM + 1, ::2] += 0.06 * normal(1, 1)
@@ -84,7 +84,7 @@ def grasp_poses(count: int, device: torch.device) -> Tensor:
     middles = between(0.15, 0.65) + 0.7 * closed * between(0, 1) + ramp * between(-0.3, 0.4) + between(-0.12, 0.12, 4)
     tucked = chance(0.15, (count, 1), device) & (ramp > between(-0.4, 0.4))
     knuckles, middles = knuckles + tucked * between(0.1, 0.6), middles + tucked * between(0.5, 1.0)
-    thumb = _thumb(between(0.4, 0.95)[:, 0], between(0.25, 0.85)[:, 0], between(0.15, 0.85)[:, 0] ** 2)
+    thumb = _thumb(between(0.45, 1.05)[:, 0], between(0.3, 0.9)[:, 0], between(0.15, 0.85)[:, 0] ** 2)
     return _assemble(thumb, knuckles, middles, between(0, 1.1))
 
 

@@ -77,9 +77,10 @@ def shade(surfaces: Surfaces, casters: Tensor, centre: Tensor) -> Tensor:
     up = directions((count,), device)[:, :, None, None]
     light = coloured(levels[0] + 0.04) * (1 + 0.6 * _dot(normal, up)) * sky ** (1 - scatter)
     shine = torch.zeros_like(sky)
+    frontal = uniform(0, 1.2, (count, 1), device)
     sharpness = 8 * 20**gloss
     for lamp, level in enumerate(levels[1:]):
-        towards = normalize(directions((count,), device) + centre.new_tensor([0, -0.35, -0.55]), dim=1)
+        towards = normalize(directions((count,), device) + frontal * centre.new_tensor([0, -0.4, -0.7]), dim=1)
         facing = _dot(normal, towards[:, :, None, None])
         reach = full(_sunlit(lifted, casters - centre[:, None], towards)) if lamp < 2 else sky
         light += coloured(2 * level) * ((facing + scatter).relu() / (1 + scatter)) * (reach * sky.sqrt())

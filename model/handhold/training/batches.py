@@ -145,7 +145,9 @@ def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
     centre, radius, direction = hand_circle(scenes.joints)
     centre, radius = _jittered(centre, radius, 0.13)
     direction = direction + torch.randn_like(direction) * uniform(0.05, 0.45, (count, 1), device)
-    wrong = chance(WRONG_SIDE_SHARE, (count,), device) & (torch.arange(count, device=device) >= paired)
+    wrong = chance(WRONG_SIDE_SHARE * count / (count - paired), (count,), device) & (
+        torch.arange(count, device=device) >= paired
+    )
     view = view_rotation(centre, torch.atan2(-direction[:, 0], direction[:, 1]), scenes.left ^ wrong)
     tan = HAND_MARGIN * radius
     return HandBatch(

@@ -20,10 +20,11 @@ from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.objective import FIGURES, Objective
 from handhold.training.pool import ScenePool
 from handhold.training.preview import save_preview
-from handhold.training.start import load_pretrained, make_optimizer, set_training
+from handhold.training.start import load_pretrained, set_training
 from handhold.training.step import Step
 
-REUSE = 3  # crops that each encoder takes of a scene, on average
+GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # never learnt
+REUSE = 4  # crops that each encoder takes of a scene, on average
 
 
 @dataclass(frozen=True)
@@ -63,20 +64,18 @@ def _objective(plan: Plan, library: Library) -> Objective:
 
 
 def _initial_state(plan: Plan, objective: Objective, batch: Batch) -> tuple[Step, Progress]:
-    """Resume the run in the output folder if there is one. Otherwise start from other weights, or pretrained encoders."""
+    """Resume the run in the output folder, or else start from other weights, or else from pretrained encoders."""
     set_training(objective)
-    step = Step(objective, make_optimizer(objective))
+    step = Step(objective)
     if (plan.output / CHECKPOINT_FILE).exists():
         saved, progress = checkpoint.load(plan.output / CHECKPOINT_FILE)
         step(batch)  # makes the optimizer's state
-        for name, tensor in (objective.state_dict() | step.optimizer.state()).items():
+        for name, tensor in step.state().items():
             tensor.copy_(saved[name])
     elif plan.start_from:
         saved, earlier = checkpoint.load(plan.start_from / WEIGHTS_FILE)
-        progress, state = Progress(samples=earlier.samples), objective.state_dict()
-        objective.load_state_dict(
-            {name: state[name] if name.startswith("ablation.") and name not in saved else saved[name] for name in state}
-        )
+        progress = Progress(samples=earlier.samples)
+        objective.load_state_dict({k: v for k, v in saved.items() if not k.endswith(GEOMETRY)}, strict=False)
     else:
         progress = Progress()
         load_pretrained(objective.network, plan.material, batch)
@@ -88,7 +87,7 @@ def _report(plan: Plan, step: Step, progress: Progress, terms: list[Tensor], bat
     """Save the run, and log the mean of `terms` with a picture. Returns the figures to show."""
     objective = step.objective
     means = {name: round(value, 4) for name, value in zip(step.names, torch.stack(terms).mean(0).tolist(), strict=True)}
-    checkpoint.save(plan.output / CHECKPOINT_FILE, objective.state_dict() | step.optimizer.state(), progress)
+    checkpoint.save(plan.output / CHECKPOINT_FILE, step.state(), progress)
     checkpoint.save(plan.output / WEIGHTS_FILE, checkpoint.halved(objective.state_dict()), progress)
     with (plan.output / "log.jsonl").open("a") as log:
         log.write(json.dumps(vars(progress) | means) + "\n")
@@ -111,7 +110,7 @@ def train(plan: Plan) -> Progress:
             if progress.steps % (2 * REUSE) == 0:
                 pool.renew()
             batch = draw_batch(pool.scenes, library, plan.batch_size)
-            step.optimizer.rate.fill_(plan.rate_at(progress))
+            step.rate.fill_(plan.rate_at(progress))
             terms.append(step(batch))
             progress = Progress(progress.steps + 1, time.monotonic() - began, progress.samples + plan.batch_size)
             if progress.seconds - saved >= plan.save_seconds or plan.share_done(progress) >= 1:

@@ -163,7 +163,9 @@ class Objective(nn.Module):
         between = (posed - true_object) @ pair.object_to_hand.mT - (grasp.vertices - true_vertices).mean(
             1, keepdim=True
         )
+        touching = torch.cdist(true_vertices, true_object @ pair.object_to_hand.mT).amin((1, 2)) < 0.008
         return {
+            f"{name}_touching": 0.3 * _binary(grasp.touching, touching).mean(),
             f"{name}_hand": 25 * (joints + vertices) + 50 * length(centred).mean() + 8 * drift.mean(),
             f"{name}_mesh": 0.7 * lean.mean() + 100 * stretch.mean(),
             f"{name}_object": 20 * (points + length(between).mean()) + 2 * object_drift.mean(),
@@ -174,29 +176,44 @@ class Objective(nn.Module):
             "joined_object_mm": 1000 * before[2],
         }
 
-    def forward(self, batch: Batch) -> Terms:
-        network, objects, paired = self.network, len(self.network.grasp.templates), len(batch.hand.tan) // 4
-        mixed = torch.autocast(self.faces.device.type, torch.bfloat16, cache_enabled=False)
-        told = 1e4 * one_hot(batch.object.name, objects + 1)[:, :objects]
-        with mixed:
-            found = network.locator(batch.locator.image)
-            hand, lixels = network.hand(batch.hand.image, batch.hand.tan)
-            held = network.object(batch.object.image, batch.object.tan, told, batch.object.guess)
-        terms = locator_terms(found, batch.locator) | self._hand_terms(hand, lixels, batch.hand)
-        terms |= self._object_terms(held, batch.object)
+    def _mixed(self) -> torch.autocast:
+        return torch.autocast(self.faces.device.type, torch.bfloat16, cache_enabled=False)
+
+    def stages(self) -> dict[str, nn.Module]:
+        """The parts that learn. No gradient passes from one to another."""
+        network = self.network
+        stages = {"locator": network.locator, "hand": network.hand, "object": network.object, "refined": network.grasp}
+        return stages if self.ablation is None else stages | {"ablation": self.ablation}
+
+    def locator(self, batch: LocatorBatch) -> Terms:
+        with self._mixed():
+            found = self.network.locator(batch.image)
+        return locator_terms(found, batch)
+
+    def hand(self, batch: HandBatch) -> tuple[Terms, RoughHand]:
+        with self._mixed():
+            rough, lixels = self.network.hand(batch.image, batch.tan)
+        return self._hand_terms(rough, lixels, batch), rough
+
+    def object(self, batch: ObjectBatch) -> tuple[Terms, RoughObject]:
+        objects = len(self.network.grasp.templates)
+        told = 1e4 * one_hot(batch.name, objects + 1)[:, :objects]
+        with self._mixed():
+            rough = self.network.object(batch.image, batch.tan, told, batch.guess)
+        return self._object_terms(rough, batch), rough
+
+    def grasp(self, name: str, batch: Batch, hand: RoughHand, held: RoughObject) -> Terms:
+        """`name` is "refined" or "ablation"."""
+        paired = len(batch.hand.tan) // 4
         rough = [
-            *(hand.vertices, hand.depth_error, hand.reach, hand.reach_error, hand.features, hand.summary, batch.hand.tan),
-            *(held.number, held.rotation, held.translation, held.depth_error, held.features, held.summary, batch.object.tan),
+            *(hand.vertices, hand.depth_error, hand.reach, hand.reach_error, hand.features, hand.summary),
+            batch.hand.tan,
+            *(held.number, held.rotation, held.translation, held.depth_error, held.features, held.summary),
+            batch.object.tan,
             batch.hand.view @ batch.object.view.mT,
-        ]  # fmt: skip
+        ]
         pair = Pair(*(value[:paired].detach() for value in rough))
-        truth = (
-            HandBatch(*(value[:paired] for value in batch.hand)),
-            ObjectBatch(*(value[:paired] for value in batch.object)),
-        )
-        for name, stage in [("refined", network.grasp), ("ablation", self.ablation)]:
-            if stage is not None:
-                with mixed:
-                    grasp = stage(pair)
-                terms |= self._grasp_terms(name, grasp, pair, *truth)
-        return terms
+        with self._mixed():
+            grasp = self.stages()[name](pair)
+        true_hand = HandBatch(*(value[:paired] for value in batch.hand))
+        return self._grasp_terms(name, grasp, pair, true_hand, ObjectBatch(*(value[:paired] for value in batch.object)))

@@ -24,8 +24,8 @@ class Optimizer:
 
     MATRIX_RATE, OTHER_RATE, MOMENTUM, DECAY = 0.012, 1.5e-3, 0.92, 0.01
 
-    def __init__(self, rates: dict[nn.Parameter, float], tables: set[nn.Parameter], device: torch.device) -> None:
-        self.rate = torch.zeros((), device=device)
+    def __init__(self, rates: dict[nn.Parameter, float], tables: set[nn.Parameter], rate: Tensor) -> None:
+        self.rate, device = rate, rate.device
         self._parameters = list(rates)
         self._matrices: dict[tuple[int, int, float], list[nn.Parameter]] = defaultdict(list)
         others: dict[float, list[nn.Parameter]] = defaultdict(list)

@@ -14,7 +14,7 @@ from handhold.training.objective import Objective
 from handhold.training.optimizer import Optimizer
 
 # The hand's encoder has seen real skin, which the scenes could only make it forget.
-ENCODER_RATES = {"network.hand.encoder": 0.3, "network.locator.encoder": 0.5, "network.object.encoder": 0.6}
+ENCODER_RATES = {"hand": 0.3, "locator": 0.5, "object": 0.6}
 _TABLES = re.compile(r"(lixels\.outputs\.\d|identity|position|candidates|mask\.1|cells\.2)(\.weight)?$")
 
 
@@ -62,8 +62,7 @@ def set_training(objective: Objective) -> None:
             module.stages[0].eval().requires_grad_(False)
 
 
-def make_optimizer(objective: Objective) -> Optimizer:
-    named = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
-    rates = {parameter: ENCODER_RATES.get(".".join(name.split(".")[:3]), 1.0) for name, parameter in named.items()}
-    tables = {parameter for name, parameter in named.items() if _TABLES.search(name)}
-    return Optimizer(rates, tables, objective.faces.device)
+def make_optimizer(name: str, stage: nn.Module, rate: Tensor) -> Optimizer:
+    named = {key: parameter for key, parameter in stage.named_parameters() if parameter.requires_grad}
+    shares = {parameter: ENCODER_RATES[name] if key.startswith("encoder.") else 1 for key, parameter in named.items()}
+    return Optimizer(shares, {parameter for key, parameter in named.items() if _TABLES.search(key)}, rate)
