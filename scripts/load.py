@@ -8,7 +8,6 @@ The server takes its settings from HANDHOLD_* variables. The exit status is 1 if
 import argparse
 import asyncio
 import io
-import json
 import random
 import re
 import socket
@@ -21,13 +20,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import orjson
 from PIL import Image
 
 HOST = "127.0.0.1"
 HANG_SECONDS = 60
 PHOTOS = 64
+TOLERANCE = 1e-4  # metres; sums round differently in a batch
 # Each kind of request: its share, and the statuses that are right for it besides 429.
 MIX = {
     "good": (0.80, {"200"}),
@@ -107,11 +109,22 @@ def huge_png() -> bytes:
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
 
+def agree(one: Any, other: Any) -> bool:
+    """Whether two answers have the same camera, and the same hand and object in the same places."""
+
+    def places(answer: Any) -> list[list[float]]:
+        hand, held = answer["hand"], answer["object"]
+        return [*(hand["joints"] if hand else []), *(held["vertices"][::100] if held else [])]
+
+    first, second = places(one), places(other)
+    return one["camera"] == other["camera"] and len(first) == len(second) and np.allclose(first, second, 0, TOLERANCE)
+
+
 @dataclass
 class Traffic:
     port: int
     photos: list[bytes]  # Each has its own size, and so its own answer.
-    alone: list[bytes] = field(default_factory=list)  # The answer to each photo from an idle server.
+    alone: list[Any] = field(default_factory=list)  # The answer to each photo from an idle server.
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     successes: list[float] = field(default_factory=list)  # When each right answer came.
     dice: random.Random = field(default_factory=lambda: random.Random(0))
@@ -120,7 +133,7 @@ class Traffic:
         connection = Connection(self.port)
         while (await connection.get("/ready")).status != "200":
             await asyncio.sleep(0.1)
-        self.alone = [(await connection.predict(photo)).body for photo in self.photos]
+        self.alone = [orjson.loads((await connection.predict(photo)).body) for photo in self.photos]
         connection.close()
 
     async def request(self, connection: Connection, kind: str, number: int) -> str:
@@ -146,7 +159,7 @@ class Traffic:
         status = answer.status
         if status.isdigit() and answer.request_id != name:
             status = "another's id"
-        elif status == "200" and answer.body != self.alone[number % PHOTOS]:
+        elif status == "200" and not agree(orjson.loads(answer.body), self.alone[number % PHOTOS]):
             status = "not its answer"
         elif status == "200":
             self.successes.append(time.monotonic())
@@ -246,7 +259,7 @@ async def check(image: Path, requests: int, clients: int, command: list[str], po
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:
             await asyncio.wait_for(traffic.learn_answers(), HANG_SECONDS)
-            found = sum(json.loads(body)["contact"] is not None for body in traffic.alone)
+            found = sum(answer["contact"] is not None for answer in traffic.alone)
             print(f"A hand and an object are found in {found} of the {PHOTOS} sizes of the image")
             peak = await find_peak(traffic, max(32, requests // 40))
             return await overload(traffic, peak, requests, clients) | await terminate(traffic, server)
