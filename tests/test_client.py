@@ -61,7 +61,7 @@ def test_bad_input_raises_what_the_predictor_would(client, tmp_path):
 
 
 def test_a_key_is_sent(serve_fake):
-    url = str(serve_fake(api_key="secret").base_url)
+    url = f"127.0.0.1:{serve_fake(api_key='secret').port}"
     with Client(url, "secret") as client:
         assert client.predict(noise()).hand
     with Client(url) as client, pytest.raises(ServerError) as caught:

@@ -50,7 +50,7 @@ def test_a_hand_in_front_shows_its_skin_and_joints_where_they_project(zoom):
     assert colour_at(joints[10]) == pytest.approx([70, 220, 100], abs=20)
     skin = colour_at((joints[5] + joints[9]) * 0.45 + joints[0] * 0.1)
     bottle = colour_at(prediction.object.translation + np.array([-0.055, 0, 0]))
-    assert skin[0] > skin[2] + 20 and bottle[2] > bottle[0] + 50
+    assert skin.min() > 150 and np.ptp(skin) < 20 and bottle[2] > bottle[0] + 50
     assert overlay[0, 0].tolist() == [90, 90, 90]
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 
 from fake_predictor import FakePredictor
 from grasps import TEMPLATES, grasp
+from handhold import Predictor
 from khronos import document
 from serving import encode, needs, noise, server_thread
 
@@ -48,8 +49,8 @@ def browser():
 
 
 @pytest.fixture
-def model():
-    return GraspPredictor()
+def model(request):
+    return getattr(request, "param", GraspPredictor)()
 
 
 @pytest.fixture
@@ -194,3 +195,9 @@ def test_it_fits_a_phone_and_offers_its_camera(browser, page):
         show_photo(phone)
         assert phone.evaluate("document.documentElement.scrollWidth") == 320
         assert phone.locator("#viewer").bounding_box()["width"] > 280
+
+
+@pytest.mark.parametrize("model", [Predictor], indirect=True)
+def test_the_example_with_the_shipped_model(page):
+    page.get_by_role("button", name="Try the example").click()
+    expect(page.locator("#figures")).to_contain_text("Touching")

@@ -37,7 +37,9 @@ class Client:
     def __init__(self, url: str, api_key: str | None = None, timeout: float = 60, retries: int = 3) -> None:
         headers = {b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {}
         try:
-            self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+            self._http = httpx.Client(
+                base_url=url if "://" in url else f"http://{url}", headers=headers, timeout=timeout
+            )
         except httpx.InvalidURL as error:
             raise ServerError("unreachable", f"{url} is not an address: {error}") from error
         self._retries = retries

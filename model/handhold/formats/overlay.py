@@ -26,7 +26,7 @@ def to_png(prediction: Prediction, image: Pixels) -> bytes:
 
 
 def draw_overlay(prediction: Prediction, image: Pixels) -> Pixels:
-    """A copy of the predicted (H, W, 3) RGB image with the object in blue, the hand in beige and contact in red."""
+    """A copy of the predicted (H, W, 3) RGB image with the object in blue, the hand in grey and contact in red."""
     camera = prediction.camera
     if image.shape != (camera.height, camera.width, 3):
         message = f"The prediction is of a {camera.width}×{camera.height} RGB image, not one of shape {image.shape}."
@@ -71,7 +71,9 @@ def _shaded_triangles(prediction: Prediction) -> tuple[Floats, Floats, int]:
     hand_part: Floats = np.empty((0, 3, 6))
     object_part = hand_part
     if hand := prediction.hand:  # Its back faces stay: they show through the open wrist.
-        colours = palette.HAND + np.outer(prediction.touching, np.subtract(palette.CONTACT, palette.HAND))
+        colours = palette.OVERLAY_HAND + np.outer(
+            prediction.touching, np.subtract(palette.CONTACT, palette.OVERLAY_HAND)
+        )
         hand_part = _shade(hand.vertices, hand.faces, colours, hand.faces)
     if held := prediction.object:
         facing = np.einsum("ij,ij->i", area_vectors(held.vertices, held.faces), held.vertices[held.faces[:, 0]]) < 0

@@ -1,0 +1,71 @@
+"""The examples of docs/usage.md, run as written with the shipped model."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from handhold import Predictor
+from handhold.images import load_image
+from handhold.video import Video, write_video
+from handhold_app.application import WEB
+from handhold_app.cli import app
+from serving import server_thread
+
+USAGE = (Path(__file__).parent.parent / "docs/usage.md").read_text()
+FRAMES = 10
+
+
+def blocks(language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", USAGE, re.DOTALL))
+
+
+def run(line):
+    result = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def url():
+    with server_thread(Predictor()) as server:
+        server.wait_until_ready()
+        yield str(server.base_url)
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for name in ("crop.jpg", "photos/1.jpg"):
+        shutil.copy(WEB / "example.jpg", name)
+    write_video("clip.mp4", [np.roll(load_image("crop.jpg"), shift, axis=1) for shift in range(FRAMES)], 30)
+
+
+def test_the_command_lines():
+    printed = [run(line) for line in blocks("sh").splitlines()]
+    assert json.loads(printed[0])["hand"]
+    assert (load_image("overlay.png") != load_image("crop.jpg")).any()
+    assert Path("results/1.jpg.glb").exists()
+    assert len(list(Video("tracked/clip.mp4.mp4"))) == FRAMES
+    with np.load("tracked/clip.mp4.npz") as arrays:
+        assert np.isfinite(arrays["contact_area"]).all()
+
+
+def test_the_python(url):
+    names = {}
+    exec(blocks("python").replace("http://127.0.0.1:8000", url), names)
+    assert len(names["predictions"]) == FRAMES
+    assert type(names["first"].hand) is type(names["prediction"].hand)
+
+
+def test_a_video_tracked_through_a_server_matches_one_tracked_here(url):
+    run("handhold predict clip.mp4 -o here.npz")
+    run(f"handhold predict clip.mp4 -o there.npz --url {url}")
+    with np.load("here.npz") as here, np.load("there.npz") as there:
+        assert np.abs(here["hand_joints"] - there["hand_joints"]).max() < 0.002
