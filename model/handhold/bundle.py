@@ -17,6 +17,11 @@ def shipped_folder() -> Path:
     return package / "weights" if (package / "weights").is_dir() else package.parents[1] / "weights"
 
 
+def meshes_folder(run: Path) -> Path:
+    """Where the hand and the objects of a run or bundle are: with it, or else with the shipped bundle."""
+    return run if (run / HAND_FILE).is_file() else shipped_folder()
+
+
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -56,7 +61,7 @@ class Bundle:
             fields = json.loads((folder / MANIFEST_FILE).read_bytes())
             if fields["format"] != FORMAT:
                 raise ModelError(
-                    f"The model in {folder} has format {fields['format']}, and this handhold reads {FORMAT}. Upgrade handhold."
+                    f"The model in {folder} has format {fields['format']}, not {FORMAT}. Upgrade handhold."
                 )
             manifest = Manifest(**fields)
             damaged = [name for name, checksum in manifest.files.items() if _checksum(folder / name) != checksum]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handhold.bundle import shipped_folder
+from handhold.bundle import meshes_folder
 
 
 def export(
@@ -16,5 +16,5 @@ def export(
     """Write ONNX graphs, weights and checksums, once ONNX Runtime agrees with PyTorch."""
     from handhold.training.export import export as write_bundle
 
-    difference = write_bundle(run, meshes or shipped_folder(), output)
+    difference = write_bundle(run, meshes or meshes_folder(run), output)
     typer.echo(f"Wrote {output}. ONNX Runtime differs from PyTorch by at most {difference:.1g} of an output's size.")

@@ -3,14 +3,18 @@
 import shutil
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
+from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
 from handhold.errors import ModelError
-from handhold.network.compact import load_network
+from handhold.hand_model import HandModel
+from handhold.network.compact import GEOMETRY, load_network
 from handhold.network.graphs import GRAPHS, example_inputs
+from handhold.network.paper import is_paper_state, load_paper_network
+from handhold.templates import load_templates
 from handhold.training import checkpoint
 from handhold.training.onnx_graphs import write_graph
+from handhold.training.paper.export import write_bundle
+from handhold.training.staging import staged_bundle
 
 
 def export(run: Path, meshes: Path, output: Path) -> float:
@@ -18,9 +22,14 @@ def export(run: Path, meshes: Path, output: Path) -> float:
     state, progress = checkpoint.load(run / WEIGHTS_FILE)
     if not progress.samples:
         raise ModelError(f"The weights in {run} are untrained. Run `handhold train` first.")
-    with TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        checkpoint.save(folder / WEIGHTS_FILE, {k: v for k, v in state.items() if k.startswith("network.")}, progress)
+    if is_paper_state(state):
+        hand, templates = HandModel.load(meshes / HAND_FILE), list(load_templates(meshes / OBJECTS_FILE).values())
+        return write_bundle(load_paper_network(run / WEIGHTS_FILE), hand, templates, progress, output)
+    with staged_bundle(output, "compact", progress.samples) as folder:
+        kept = {
+            name: value for name, value in state.items() if name.startswith("network.") or not name.endswith(GEOMETRY)
+        }
+        checkpoint.save(folder / WEIGHTS_FILE, kept, progress)
         for name in (HAND_FILE, OBJECTS_FILE):
             shutil.copyfile(meshes / name, folder / name)
         network = load_network(folder / WEIGHTS_FILE)
@@ -29,8 +38,4 @@ def export(run: Path, meshes: Path, output: Path) -> float:
             write_graph(network, partial(function, network), [e[graph] for e in examples], folder / f"{graph}.onnx")
             for graph, function in GRAPHS.items()
         )
-        Bundle.seal(folder, "compact", progress.samples, sorted(path.name for path in folder.iterdir()))
-        output.mkdir(parents=True, exist_ok=True)
-        for path in folder.iterdir():
-            shutil.copyfile(path, output / path.name)
     return worst

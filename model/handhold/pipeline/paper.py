@@ -1,0 +1,74 @@
+"""The paper's estimate. Its network must be told the side, the object, the crop and the wrist's depth."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from handhold.arrays import Floats
+from handhold.hand_model import HandModel
+from handhold.mirrors import MIRROR, mirrored_pose
+from handhold.network.paper_config import DEPTH_REACH, LIXELS, SIZE
+from handhold.pipeline.batching import Steps
+from handhold.pipeline.compact import NEAR, CompactEstimator
+from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.paper_crop import box_around, crop_matrix, from_lixels, squared, whole_box
+from handhold.pipeline.views import Picture
+from handhold.results import Side
+from handhold.templates import Template
+
+
+class PaperEstimator:
+    """A guide, the compact model with its own meshes, supplies whatever the hints leave out."""
+
+    def __init__(
+        self, hand: HandModel, templates: list[Template], guide_hand: HandModel, guide_templates: list[Template]
+    ) -> None:
+        self._regressor, self._templates = hand.regressor, templates
+        self._guide, self._guide_templates = CompactEstimator(guide_hand, guide_templates), guide_templates
+        ours = {template.name: number for number, template in enumerate(templates)}
+        self._from_guide = {n: ours[known.name] for n, known in enumerate(guide_templates) if known.name in ours}
+        self._to_guide = {number: guides for guides, number in self._from_guide.items()}
+
+    def estimate(self, picture: Picture, hints: Hints) -> Steps[Estimate]:
+        number, whole = hints.object_number, squared(whole_box(picture), picture, least=0)
+        if hints.side and hints.wrist_depth and hints.boxed and (number is not None or hints.no_object):
+            return (yield from self._run(picture, whole, hints.side, number, hints.wrist_depth))
+
+        guide_hints = replace(hints, object_number=None if number is None else self._to_guide.get(number))
+        seen = yield from self._guide.estimate(picture, guide_hints)
+        if number is None and seen.object:
+            number = self._from_guide.get(seen.object.number)
+        hand, held = seen.hand, None
+        if number is not None and seen.object and self._to_guide.get(number) == seen.object.number:
+            held = replace(seen.object, number=number)
+        if hand is None and number is not None and held is None:  # only our network knows it, and needs some wrist
+            hand = (yield from self._guide.estimate(picture, replace(guide_hints, side="right"))).hand
+        if hand is None:
+            return Estimate(None, held)
+
+        points = hand.vertices
+        if seen.object:
+            template = self._guide_templates[seen.object.number]
+            points = np.vstack([points, template.vertices @ seen.object.rotation.T + seen.object.translation])
+        box = whole if hints.boxed else squared(box_around(picture.project(points)).clip(*whole_box(picture)), picture)
+        found = yield from self._run(picture, box, hand.side, number, hints.wrist_depth or float(hand.joints[0, 2]))
+        return Estimate(
+            replace(found.hand, confidence=seen.hand.confidence) if found.hand and seen.hand else None,
+            replace(found.object, confidence=held.confidence) if found.object and held else found.object,
+        )
+
+    def _run(self, picture: Picture, box: Floats, side: Side, number: int | None, depth: float) -> Steps[Estimate]:
+        """Without an object there is nothing to attend to, so the hand stays rough."""
+        turn, matrix = MIRROR if side == "left" else np.eye(3), crop_matrix(box, picture, side == "left")
+        found = yield "paper", {"image": picture.through(matrix, turn, SIZE), "number": np.array(number or 0, np.int64)}
+        lixels = found["rough_hand"].astype(float) + (0 if number is None else found["offsets"])
+        vertices, joints = (from_lixels(points, matrix, depth) for points in (lixels, self._regressor @ lixels))
+        lixel_size = np.r_[SIZE * depth / matrix.diagonal()[:2], 2 * DEPTH_REACH] / LIXELS
+        spread = np.abs(self._regressor) @ np.linalg.norm(found["spread"] * lixel_size, axis=1)
+        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, 1 - np.exp(-NEAR / spread))
+        if number is None:
+            return Estimate(hand, None)
+        pose = found["rotation"].astype(float), found["translation"] + joints[0] * depth / joints[0, 2]
+        if side == "left":
+            pose = mirrored_pose(self._templates[number], *pose)
+        return Estimate(hand, ObjectEstimate(number, 1.0, *pose))

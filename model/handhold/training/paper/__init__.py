@@ -1,0 +1,1 @@
+"""Training, importing and exporting the paper's full-size network."""
