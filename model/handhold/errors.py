@@ -24,3 +24,7 @@ class ServerError(HandholdError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class DataError(HandholdError):
+    """A data set that cannot be read, or that lacks the labels that are needed."""

@@ -1,6 +1,5 @@
 """MANO's face table, read from the user's own copy."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from handhold.arrays import Ints
 from handhold.errors import ModelError
+from handhold.pickles import load_arrays
 
 VERTICES, FACES, WRIST_EDGES = 778, 1538, 16
 REMEDY = "Give MANO_RIGHT.pkl, or a mesh of a right hand in MANO's topology."
@@ -35,7 +35,7 @@ def load_mano_faces(path: Path | str) -> Ints:
 def _read_faces(path: Path) -> Any:
     with path.open("rb") as file:
         if path.suffix.lower() in (".pkl", ".pickle"):
-            return _InertUnpickler(file, encoding="latin1").load()["f"].as_array()
+            return load_arrays(file, ["f"])["f"]
         if path.suffix.lower() == ".npz":
             return np.load(file)["f"]
         if path.suffix.lower() == ".obj":  # By hand: loaders split vertices along texture seams.
@@ -53,35 +53,3 @@ def _is_one_open_hand(faces: Ints) -> bool:
         and len(edges) == 3 * FACES
         and sum((b, a) not in edges for a, b in edges) == WRIST_EDGES
     )
-
-
-class _Record:
-    """Stands in for every class and function that a pickle names, and only remembers what it was given."""
-
-    arguments: tuple[Any, ...] = ()
-    state: Any = None
-
-    def __init__(self, *arguments: object) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: object) -> None:
-        self.state = state
-
-    def as_array(self) -> Ints:
-        """The integer array that NumPy would have made of this record."""
-        if self.state is None:  # protocol 5
-            data, dtype, shape, order = self.arguments[:4]
-        else:
-            _, shape, dtype, fortran, data = self.state
-            order = "F" if fortran else "C"
-        if isinstance(data, _Record):  # Python 3 writes bytes as a call in the old protocols.
-            data = data.arguments[0]
-        buffer = data.encode("latin1") if isinstance(data, str) else data
-        array: Ints = np.frombuffer(buffer, dtype.state[1] + dtype.arguments[0]).reshape(shape, order=order)
-        return array
-
-
-class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type[_Record]:
-        # A new class each time, because a pickle can set attributes on it.
-        return type("Record", (_Record,), {})

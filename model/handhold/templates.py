@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TypedDict
 from zipfile import BadZipFile
@@ -32,6 +33,11 @@ def turns(symmetry: Symmetry, steps: int) -> Floats:
     return transforms
 
 
+def box_corners(points: Floats) -> Floats:
+    """The corners (8, 3) of the box around `points` (N, 3), along their axes."""
+    return np.array(list(product(*zip(points.min(0), points.max(0), strict=True))))
+
+
 @dataclass(frozen=True, eq=False)
 class Template:
     """A watertight mesh in the object's model frame, which for YCB objects is YCB-Video's."""
@@ -46,6 +52,11 @@ class Template:
         """Extents (3,) along the model frame's axes, in metres."""
         extents: Floats = np.ptp(self.vertices, axis=0)
         return extents
+
+    @property
+    def corners(self) -> Floats:
+        """The corners (8, 3) of the box along the model frame's axes."""
+        return box_corners(self.vertices)
 
     def symmetry_transforms(self, steps: int = 72) -> Floats:
         """Transforms (K, 4, 4) of the model frame that map the shape onto itself, identity first.

@@ -1,0 +1,45 @@
+"""`handhold evaluate`: measure a bundle on labelled images."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+
+def evaluate(
+    data: Annotated[
+        Path, typer.Argument(exists=True, file_okay=False, help="HO3D, DexYCB, or folders with a labels.jsonl.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="For the JSON and the sheet.")] = Path(
+        "runs/evaluation"
+    ),
+    model: Annotated[Path | None, typer.Option(help="A bundle's folder, instead of the shipped one.")] = None,
+    split: Annotated[Literal["train", "val", "test"], typer.Option(help="Of HO3D or DexYCB.")] = "test",
+    given: Annotated[
+        Literal["nothing", "names", "all"] | None,
+        typer.Option(help="What the model is told. By default all on HO3D and DexYCB, as in the paper; else nothing."),
+    ] = None,
+    mano: Annotated[Path | None, typer.Option(help="MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
+    scans: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="Measure objects on NAME.glb, not on templates.")
+    ] = None,
+    backend: Annotated[Literal["auto", "onnx", "torch"], typer.Option(help="What runs the network.")] = "auto",
+    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where it runs.")] = "auto",
+) -> None:
+    """Print hand, object and contact metrics beside the published ones, and write them as JSON."""
+    from handhold import Predictor
+    from handhold.datasets import open_dataset
+    from handhold.datasets.mano_model import ManoModel
+    from handhold.datasets.photos import LABELS_FILE
+    from handhold.evaluation import benchmark
+    from handhold.evaluation.scoring import Scorer, scan_points
+    from handhold.evaluation.tables import format_report
+
+    predictor, hand = Predictor(model, backend, device), ManoModel.load(mano) if mano else None
+    scorer = Scorer(predictor.objects, scan_points(scans) if scans else None)
+    inner = [] if (data / LABELS_FILE).is_file() else sorted(path.parent for path in data.glob(f"*/{LABELS_FILE}"))
+    for root in inner or [data]:
+        dataset, folder = open_dataset(root, split, hand, predictor.objects), output / root.relative_to(data)
+        told = given or ("nothing" if dataset.kind == "photos" else "all")
+        report = benchmark.evaluate(predictor, dataset, told, scorer, folder)
+        typer.echo(f"# {root}\n\n{format_report(report)}\n\nWrote {folder}\n")

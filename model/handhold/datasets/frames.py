@@ -1,0 +1,63 @@
+"""What every data set gives: frames with labels, in metres in OpenCV's camera frame."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from handhold.arrays import Floats, Pixels
+from handhold.errors import DataError
+from handhold.images import load_image
+from handhold.results import Side
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A label that the data set does not give is None."""
+
+    name: str
+    image: Pixels  # (H, W, 3) RGB
+    intrinsics: tuple[float, float, float, float]
+    side: Side | None = None  # None when there is no hand
+    object: str | None = None
+    rotation: Floats | None = None
+    translation: Floats | None = None
+    wrist: Floats | None = None  # (3,), when it is known in absolute terms
+    joints: Floats | None = None  # (21, 3)
+    vertices: Floats | None = None  # (778, 3)
+    hand_box: Floats | None = None  # (2, 2) pixels: left and top, then right and bottom
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Frames are read when they are asked for, from any thread."""
+
+    kind: Literal["ho3d_v2", "ho3d_v3", "dexycb", "photos"]
+    split: Split
+    readers: Sequence[Callable[[], Frame]]
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+    def __getitem__(self, index: int) -> Frame:
+        return self.readers[index]()
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """Report whatever goes wrong inside as a fault of the file at `path`."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:  # Damaged pickles, archives and images raise nearly anything.
+        raise DataError(f"Cannot read {path} as {expected} ({type(error).__name__}: {error}).") from error
+
+
+def read_image(path: Path) -> Pixels:
+    """Decoded as the server decodes it."""
+    with reading(path, "an image"):
+        return load_image(path.read_bytes())
