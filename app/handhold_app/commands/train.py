@@ -58,7 +58,8 @@ def train(
 
         _refuse({"minutes": minutes < float("inf"), "meshes": meshes, "ablation": ablation}, "Not for a run by epochs.")
         _refuse({"width": width and (config != "paper" or start_from)}, "Only for a new paper network.")
-        chosen = {name: value for name, value in (by_epochs | {"batch_size": batch_size}).items() if value is not None}
+        by_epochs["batch_size"] = batch_size
+        chosen = {name: value for name, value in by_epochs.items() if value is not None}
         progress = train_by_epochs(EpochPlan(config, data=tuple(data or ()), steps=steps, **common, **chosen))
     else:
         from handhold.training.loop import Plan

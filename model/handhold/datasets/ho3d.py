@@ -1,12 +1,12 @@
 """HO3D v2 and v3 (Hampali et al. 2020), whose labels are in OpenGL's axes and MANO's joint order."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
+import orjson
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
@@ -54,7 +54,7 @@ def _separate_labels(path: Path, frames: int, points: int) -> Sequence[Floats | 
     if not path.is_file():
         return [None] * frames
     with reading(path, f"{points} points for each of the {frames} listed frames"):
-        return list(np.array(json.loads(path.read_bytes())).reshape(frames, points, 3))
+        return list(np.array(orjson.loads(path.read_bytes())).reshape(frames, points, 3))
 
 
 def open_ho3d(root: Path, split: Split, mano: ManoModel | None) -> Dataset:
@@ -79,6 +79,8 @@ def open_ho3d(root: Path, split: Split, mano: ManoModel | None) -> Dataset:
 
 def write_submission(path: Path, joints: Floats, vertices: Floats) -> None:
     """The challenge's zip file, from joints (N, 21, 3) and vertices (N, 778, 3) in our conventions."""
-    lists = [(FLIP * points).round(5).tolist() for points in (joints[:, np.argsort(FROM_MANO_ORDER)], vertices)]
+    arrays = [(FLIP * points).round(5) for points in (joints[:, np.argsort(FROM_MANO_ORDER)], vertices)]
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
-        archive.writestr("pred.json", json.dumps(lists, separators=(",", ":")))
+        archive.writestr(
+            "pred.json", orjson.dumps(list(map(np.ascontiguousarray, arrays)), option=orjson.OPT_SERIALIZE_NUMPY)
+        )

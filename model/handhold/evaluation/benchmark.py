@@ -39,7 +39,8 @@ def _write_sheet(predictor: Predictor, dataset: Dataset, given: Given, scores: l
 def evaluate(predictor: Predictor, dataset: Dataset, given: Given, scorer: Scorer, output: Path) -> Report:
     """Writes results.json, frames.jsonl, sheet.jpg and, for HO3D's test split, the challenge's pred.zip."""
     output.mkdir(parents=True, exist_ok=True)
-    scores, by_object = [], defaultdict(list)
+    scores: list[Scores] = []
+    by_object = defaultdict(list)
     submits = dataset.kind.startswith("ho3d") and dataset.split == "test"
     hands = np.zeros((len(dataset) * submits, 21 + 778, 3))  # zero where no hand is found
     with ThreadPoolExecutor(4) as pool, (output / "frames.jsonl").open("w") as log:

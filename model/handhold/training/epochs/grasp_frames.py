@@ -43,12 +43,15 @@ class GraspFrame:
         return self.template.vertices @ self.rotation.T + self.translation
 
 
-def render_frames(library: Library, count: int) -> list[Frame]:
-    """Scenes in which a hand holds or reaches for a known object, and both show."""
+def render_grasps(library: Library, count: int, templates: Mapping[str, Template]) -> list[GraspFrame]:
+    """Scenes in which a hand holds or reaches for one of `templates`, and both show."""
+    known = [number for number, name in enumerate(library.names) if name in templates]
+    if not known:
+        raise DataError("The scenes' material has none of the model's objects. Give --scenes 0.")
     frames: list[Frame] = []
     while len(frames) < count:
         layout = lay_out(library, 2 * (count - len(frames)) + 4)
-        suited = (layout.kind <= REACH) & (layout.shape[:, 0] < len(library.names))
+        suited = (layout.kind <= REACH) & torch.isin(layout.shape[:, 0], layout.shape.new_tensor(known))
         if not len(rows := torch.nonzero(suited)[: count - len(frames), 0]):
             continue
         scenes = render(library, Layout(*(getattr(layout, field.name)[rows] for field in fields(layout))))
@@ -72,4 +75,4 @@ def render_frames(library: Library, count: int) -> list[Frame]:
                     *(label[row].double().cpu().numpy() for label in labels),
                 )
             )
-    return frames
+    return [GraspFrame.of(frame, templates) for frame in frames]

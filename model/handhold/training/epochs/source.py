@@ -11,7 +11,7 @@ from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
 from handhold.scenes.library import Library
 from handhold.templates import Template
-from handhold.training.epochs.grasp_frames import GraspFrame, render_frames
+from handhold.training.epochs.grasp_frames import GraspFrame, render_grasps
 from handhold.training.epochs.plan import EpochPlan
 
 
@@ -35,7 +35,7 @@ class Source:
         if plan.overfit:
             self._kept, scenes = self.draw(0, min(plan.overfit, self.size))
             if library:
-                self._kept += [GraspFrame.of(frame, templates) for frame in render_frames(library, scenes)]
+                self._kept += render_grasps(library, scenes, templates)
             self.size = len(self._kept)
 
     def draw(self, start: int, count: int) -> tuple[list[GraspFrame], int]:

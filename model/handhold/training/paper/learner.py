@@ -19,7 +19,7 @@ from handhold.network.paper import PaperNetwork, load_paper_network, neighbour_t
 from handhold.network.paper_config import FULL_WIDTH, LIXELS, PAPER, SIZE
 from handhold.scenes.library import Library
 from handhold.templates import Template
-from handhold.training.epochs.grasp_frames import GraspFrame, render_frames
+from handhold.training.epochs.grasp_frames import GraspFrame, render_grasps
 from handhold.training.epochs.meshes import Meshes
 from handhold.training.epochs.plan import EpochPlan
 from handhold.training.objective import FIGURES
@@ -59,7 +59,7 @@ class PaperLearner:
 
     def learn(self, frames: list[GraspFrame], scenes: int, rate: float) -> dict[str, Tensor]:
         if self._library:
-            frames = frames + [GraspFrame.of(frame, self._templates) for frame in render_frames(self._library, scenes)]
+            frames = frames + render_grasps(self._library, scenes, self._templates)
         self._batch = make_batch(frames, self._augment, self._device)
         terms = self._averaged(self._batch)
         self._adam.zero_grad()
