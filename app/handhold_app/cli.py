@@ -13,6 +13,7 @@ from handhold_app.commands.export import export
 from handhold_app.commands.import_checkpoint import import_checkpoint
 from handhold_app.commands.predict import predict
 from handhold_app.commands.serve import serve
+from handhold_app.commands.study import study
 from handhold_app.commands.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -22,6 +23,7 @@ app.command("import")(import_checkpoint)
 app.command()(train)
 app.command()(evaluate)
 app.command()(export)
+app.command()(study)
 app.command()(build_material)
 app.command()(build_hand)
 app.command()(build_objects)

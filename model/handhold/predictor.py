@@ -39,7 +39,7 @@ class Job:
 
 
 def assumed_intrinsics(width: int, height: int) -> tuple[float, float, float, float]:
-    """A guess: a 45° lens for a whole photograph, and a webcam's focal length for anything small enough to be a crop."""
+    """A guess: a 45° lens for a whole photograph, and a webcam's focal length for what may be a crop."""
     focal = max(1.2 * max(width, height), 600.0)
     return focal, focal, (width - 1) / 2, (height - 1) / 2
 
@@ -96,7 +96,7 @@ class Predictor:
     @overload
     def predict(self, image: list[ImageSource], **options: object) -> list[Prediction]: ...
     def predict(self, image: ImageSource | list[ImageSource], **options: object) -> Prediction | list[Prediction]:
-        """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the options of `POST /predict`."""
+        """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the HTTP API's options."""
         if not isinstance(image, list):
             return self.run([self.prepare(image, **options)])[0]
         batches = (image[start : start + 8] for start in range(0, len(image), 8))

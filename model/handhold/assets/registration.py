@@ -12,8 +12,9 @@ from torch import Tensor
 from handhold.arrays import Floats, Ints
 from handhold.network.rotations import about_axis, from_axes, from_small_turn
 from handhold.scenes.rig import BONES, FINGERS, FOREARM, PALM, UPPER_ARM, Build, Rig
+from handhold.skeleton import BONE_JOINTS
 
-FINGER_JOINTS = [joint for joint in range(1, 21) if joint % 4]
+FINGER_JOINTS = list(BONE_JOINTS[1:])
 
 
 def _nearest(points: Floats, normals: Floats, among: Floats, their_normals: Floats) -> Ints:

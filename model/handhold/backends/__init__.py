@@ -24,7 +24,7 @@ def open_backend(bundle: Bundle, backend: str, device: str) -> Backend:
     """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that cannot start on `device`."""
     if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
         raise ModelError(
-            f"The backend must be auto, onnx or torch, and the device auto, cpu or cuda; not {backend!r} and {device!r}."
+            f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
         )
     if backend != "auto":
         return _open(backend, bundle, device)

@@ -36,7 +36,7 @@ class OnnxBackend:
         self.device = "cuda" if all(CUDA in session.get_providers() for session in self._sessions.values()) else "cpu"
         if device == "cuda" and self.device != "cuda":
             raise ModelError(
-                "ONNX Runtime cannot use CUDA here. Install handhold[gpu] on a machine with an NVIDIA card, or use the CPU."
+                "ONNX Runtime cannot use CUDA here. It needs handhold[gpu] and an NVIDIA card. Or use the CPU."
             )
 
     def run(self, graph: str, inputs: Arrays) -> Arrays:

@@ -15,6 +15,8 @@ from handhold.network.locator import Locator
 from handhold.network.object_stage import ObjectStage
 from handhold.templates import Template
 
+GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # how unlearnt tensors' names end
+
 
 def _vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     a, b, c = vertices[faces].unbind(1)

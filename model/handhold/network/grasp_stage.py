@@ -71,13 +71,11 @@ class GraspStage(nn.Module):
 
     def __init__(self, objects: int, config: RefinerConfig = COMPACT_REFINER) -> None:
         super().__init__()
-        width = config.width
+        width, summaries = config.width, HandStage.SUMMARY + ObjectStage.SUMMARY + 18
         self.hand_pixels = nn.Conv2d(HandStage.WIDTH, 24, 1)
         self.object_pixels = nn.Conv2d(ObjectStage.WIDTH, 24, 1)
-        self.shared = nn.Sequential(
-            nn.Linear(HandStage.SUMMARY + ObjectStage.SUMMARY + 18, 128), nn.SiLU(), nn.Linear(128, 2 * width + 3)
-        )
-        self.touching = nn.Sequential(nn.Linear(self.shared[0].in_features + 1, 64), nn.SiLU(), nn.Linear(64, 1))
+        self.shared = nn.Sequential(nn.Linear(summaries, 128), nn.SiLU(), nn.Linear(128, 2 * width + 3))
+        self.touching = nn.Sequential(nn.Linear(summaries + 1, 64), nn.SiLU(), nn.Linear(64, 1))
         self.hand_identity = nn.Parameter(0.3 * torch.randn(778, width))
         self.hand_input, self.object_input = nn.Linear(24 + 6, width), nn.Linear(24 + 12, width)
         self.refiner = Refiner(width, width, config)

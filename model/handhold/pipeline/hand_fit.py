@@ -4,7 +4,7 @@ import numpy as np
 
 from handhold.arrays import Floats
 from handhold.hand_model import HandModel
-from handhold.skeleton import PARENTS
+from handhold.skeleton import BONE_JOINTS, PARENTS
 
 
 def _rotations(covariances: Floats) -> Floats:
@@ -27,8 +27,7 @@ class HandFit:
         self._centres = self._shares @ self._rest
         self._arms = self._shares[..., None] * (self._rest - self._centres[:, None])
         joints = self._regressor @ self._rest
-        self._bases = [0] + [joint for joint in range(1, 21) if joint % 4]
-        self._pivots = joints[self._bases]
+        self._pivots = joints[list(BONE_JOINTS)]
         self._bones = joints - joints[list(PARENTS)]
 
     def __call__(self, vertices: Floats) -> Floats:
@@ -53,4 +52,5 @@ class HandFit:
         linear = size * rotations
         shifts = starts - np.einsum("kij,kj->ki", linear, self._pivots)
         fitted: Floats = np.einsum("vij,vj->vi", (self._weights @ linear.reshape(16, 9)).reshape(-1, 3, 3), self._rest)
-        return fitted + self._weights @ shifts
+        fitted += self._weights @ shifts
+        return fitted

@@ -20,7 +20,7 @@ PER_BONE = 12
 
 @dataclass(frozen=True)
 class Grasps:
-    """N grasps. A left hand is the rig mirrored in x; `rotation` and `translation` then take it to the shape's frame."""
+    """N grasps. A left hand is the rig mirrored in x; the pose then takes it to the shape's frame."""
 
     shape: Tensor  # (N,)
     left: Tensor  # (N,)
@@ -96,7 +96,7 @@ class Grasper:
         self.pads = facing[: 15 * PER_BONE].view(5, 3, PER_BONE) < -0.1
 
     def _fingers(self, values: Tensor) -> Tensor:
-        return values[:, : 15 * PER_BONE].unflatten(1, (5, 3, PER_BONE))
+        return torch.unflatten(values[:, : 15 * PER_BONE], 1, (5, 3, PER_BONE))
 
     def _crossing(self, points: Tensor) -> Tensor:
         """How far (N,) the outer bones of different fingers reach into each other, at worst."""
@@ -185,7 +185,7 @@ class Grasper:
             loss += 0.025 * bend[:, 0, 0].square()  # a thumb stays opposed, and the fingers open instead
             loss += 0.015 * (flexion.diff(dim=1).square().sum((1, 2)) + flexion[..., 1:].diff().square().sum((1, 2)))
             optimizer.zero_grad()
-            loss.sum().backward()  # type: ignore[no-untyped-call]
+            loss.sum().backward()
             optimizer.step()
         touching = gaps.amin(2) < 0.002
         good = touching[:, 0] & touching[:, 1:3].any(1) & (distance.amin(1) > -DEEPEST_DENT) & (crossing < 0.003)

@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 
 from handhold.network.rotations import about_axis, from_axes, from_small_turn
 from handhold.scenes.chance import chance, directions, log_uniform, rotations, uniform
+from handhold.scenes.flesh import fleshed
 from handhold.scenes.grasps import Grasps, mirror_signs
 from handhold.scenes.library import Library
 from handhold.scenes.poses import with_arm
@@ -67,6 +68,7 @@ def _hands(library: Library, grasps: Grasps, kind: Tensor) -> tuple[Tensor, Tens
     gestures = library.gestures[torch.randint(len(library.gestures), (count,), device=device)]
     gestures = with_arm(torch.where(chance(0.2, (count, 1, 1), device), angles, gestures))
     skin, normals = library.rig.skin(torch.where(bare, gestures, angles), Build(grasps.blend, grasps.stretch))
+    skin, normals = fleshed(library.rig, skin, normals)
     turn = mirror_signs(grasps.left).mT * grasps.rotation.mT
     skin = skin @ turn + grasps.translation[:, None]
     back = normalize(grasps.translation - skin[:, library.rig.nails > 0.5].mean(1), dim=1)
@@ -78,7 +80,7 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
     """Presence, shape, scale, rotation and translation of the things (B, THINGS − 1) that nobody handles."""
     count, device, known = len(kind), kind.device, len(library.names)
     size = (count, THINGS - 1)
-    present = torch.rand(size, device=device) < centre.new_tensor([0.5, 0.3, 0.4])
+    present = torch.rand(size, device=device) < centre.new_tensor([0.55, 0.4, 0.4])
     real = (torch.rand(size, device=device) < centre.new_tensor([0.75, 0.6, 0])) & (kind != EMPTY)[:, None]
     real &= ((kind != BARE) & (kind != PHOTO) | chance(0.3, (count,), device))[:, None]
     shape = torch.where(
@@ -94,7 +96,7 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
         0, 0.3, size, device
     )
     offset[..., 2] += 0.15 * (kind == BARE)[:, None]
-    in_front = chance(0.3, (count, 1), device) & (centre[:, 2:] > 0.6) & (kind == GRASP)[:, None]
+    in_front = chance(0.45, (count, 1), device) & (centre[:, 2:] > 0.6) & (kind == GRASP)[:, None]
     beside = normalize(offset[:, 1, :2], dim=1) * uniform(0.1, 0.2, (count, 1), device)
     offset[:, 1] = torch.where(
         in_front, torch.cat([beside, uniform(-0.27, -0.17, (count, 1), device)], 1), offset[:, 1]
@@ -109,11 +111,11 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
     return present & (kind != PHOTO)[:, None], shape, scale, rotation, centre[:, None] + offset
 
 
-def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX) -> Layout:
-    """Random scenes, with the kinds GRASP to PHOTO in the shares of `mix`."""
+def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX, grasps: Grasps | None = None) -> Layout:
+    """Random scenes, with the kinds GRASP to PHOTO in the shares of `mix`, and random or given grasps."""
     device, rig = library.device, library.rig
     kind = torch.multinomial(torch.tensor(mix, device=device), count, replacement=True)
-    grasps = library.grasps[torch.randint(len(library.grasps), (count,), device=device)]
+    grasps = grasps or library.grasps[torch.randint(len(library.grasps), (count,), device=device)]
     skin, normals = _hands(library, grasps, kind)
     joints = rig.regressor @ skin[:, rig.mesh_indices]
     arm = normalize(skin[:, rig.weights[:, FOREARM] > 0.9].mean(1) - joints[:, 0], dim=1)

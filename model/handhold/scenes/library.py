@@ -16,13 +16,20 @@ from handhold.scenes.grasps import Grasper, Grasps
 from handhold.scenes.rig import FINGERS, RIG_FILE, Rig
 from handhold.scenes.shapes import Shapes
 from handhold.scenes.skin import sheet_uv, skin_sheet
-from handhold.scenes.textures import SIZE, cloth, clutter, reprint
+from handhold.scenes.textures import SIZE, cleaned, cloth, clutter, reprint
 
-PRINTS = 12  # textures of each known object; the first eight are the scan's own
+ONE_COLOUR = {"024_bowl", "025_mug"}  # their scans hold reflections, and the mug's is black inside
+PRINTS = 12  # textures of each known object
 
 
 def _read(path: Path) -> Pixels:
     return np.array(Image.open(path).convert("RGB"))
+
+
+def _print(rng: np.random.Generator, name: str, scan: Pixels, number: int) -> Pixels:
+    if name in ONE_COLOUR and number >= PRINTS // 3:
+        return cleaned(rng, scan)
+    return scan if number < 8 else reprint(rng, scan)
 
 
 class Library:
@@ -68,7 +75,7 @@ class Library:
         painters: dict[str, tuple[int, Callable[[np.random.Generator, int], Pixels]]] = {
             "print": (
                 len(scans) * PRINTS,
-                lambda rng, i: scans[i // PRINTS] if i % PRINTS < 8 else reprint(rng, scans[i // PRINTS]),
+                lambda rng, i: _print(rng, self.names[i // PRINTS], scans[i // PRINTS], i % PRINTS),
             ),
             "skin": (variety // 8, lambda rng, _: skin_sheet(rng, pivots, axes)),
             "cloth": (variety // 8, lambda rng, _: cloth(rng)),
@@ -91,10 +98,8 @@ class Library:
 
     def texture_for(self, shape: Tensor) -> Tensor:
         """A texture for each shape (N,): one of its prints if it is known, anything otherwise."""
-        other = torch.where(
-            torch.rand(len(shape), device=self.device) < 0.5,
-            *(self.any_texture(kind, len(shape)) for kind in ("cloth", "clutter")),
-        )
+        fabric, anything = self.any_texture("cloth", len(shape)), self.any_texture("clutter", len(shape))
+        other = torch.where(torch.rand(len(shape), device=self.device) < 0.5, fabric, anything)
         return torch.where(shape < len(self.names), shape * PRINTS + torch.randint_like(shape, PRINTS), other)
 
     def sample(self, texture: Tensor, uv: Tensor) -> Tensor:

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, conv2d, grid_sample, interpolate, pad
 
-from handhold.scenes.chance import chance, log_uniform, uniform
+from handhold.scenes.chance import chance, directions, log_uniform, uniform
+from handhold.scenes.raster import cell_places
 
 
 def _filter(images: Tensor, kernels: Tensor) -> Tensor:
@@ -24,6 +25,21 @@ def _gaussians(along: Tensor, across: Tensor, reach: int) -> Tensor:
     return (kernels / kernels.sum((1, 2), keepdim=True))[:, None]
 
 
+def _smeared(images: Tensor) -> Tensor:
+    """Motion blur: the mean of copies along a short path that slides and turns."""
+    count, device, taps = len(images), images.device, 8
+    slide = directions((count,), device)[:, :2] * log_uniform(2.5, 17, (count, 1), device) * 2 / images.shape[-1]
+    turn = torch.randn(count, device=device) * 0.6 * slide.norm(dim=1)
+    x, y = cell_places(images.shape[-1], device).unbind(2)
+    flow = slide[:, None, None] + turn[:, None, None, None] * torch.stack([-y, x], 2)
+    total, still = torch.zeros_like(images), torch.stack([x, y], 2)
+    for tap in range(taps):
+        total += grid_sample(
+            images, still + (2 * tap / (taps - 1) - 1) * flow, padding_mode="border", align_corners=False
+        )
+    return total / taps
+
+
 def photograph(foreground: Tensor, coverage: Tensor, background: Tensor) -> Tensor:
     """Display RGB (B, 3, H, W) from 0 to 1, from linear layers and the foreground's coverage (B, 1, H, W)."""
     count, device = len(foreground), foreground.device
@@ -32,15 +48,14 @@ def photograph(foreground: Tensor, coverage: Tensor, background: Tensor) -> Tens
         return chance(probability, (count, 1, 1, 1), device) * uniform(low, high, (count, 1, 1, 1), device)
 
     layer = torch.cat([foreground * coverage, coverage], 1)
-    moving = count // 4  # scenes come in random order
+    moving = count * 9 // 20  # scenes come in random order
     if moving:
-        smear = _gaussians(log_uniform(1, 5, (moving,), device), torch.full((moving,), 0.5, device=device), 7)
-        layer[:moving] = _filter(layer[:moving], smear)
+        layer[:moving] = _smeared(layer[:moving])
     image = layer[:, :3] + (1 - layer[:, 3:]) * background
     image = torch.lerp(image, 1.2 * image / (0.6 + image), sometimes(0.5, 0, 1)).clamp(0, 1.3).sqrt()
     grain = torch.randn_like(image) * 0.6 + torch.randn_like(image[:, :1])
-    image = image + grain * log_uniform(0.003, 0.045, (count, 1, 1, 1), device)
-    blur = log_uniform(0.45, 1.7, (count,), device)
+    image = image + grain * log_uniform(0.001, 0.04, (count, 1, 1, 1), device)
+    blur = log_uniform(0.45, 2.4, (count,), device)
     kernels = _gaussians(blur, blur * uniform(0.8, 1, (count,), device), 3)
     kernels = kernels + sometimes(0.4, 0, 1.5) * (kernels - _gaussians(2 * blur, 2 * blur, 3))
     # A random filter for each channel changes the amplitude spectrum, where renders differ most from photographs.

@@ -39,6 +39,7 @@ def arms(library: Library, layout: Layout) -> Part:
     count = len(scene)
     waves = library.rig.vertices[sources] @ (170 * torch.randn(count, 3, 9, device=device))
     bumps = (waves + uniform(0, 7, (count, 1, 9), device)).sin().unflatten(2, (3, 3)).sum(3) / 1.5
+    dapple = (uniform(0, 0.35, (count, 1, 1), device) * (waves[..., :3] / 3 + 1).sin().sum(2, keepdim=True)).exp()
     label = torch.where(library.rig.vertices[sources, 1] > -0.012, HAND, ARM)[None]
     return Part(
         scene,
@@ -46,7 +47,7 @@ def arms(library: Library, layout: Layout) -> Part:
         layout.skin_normals[scene][:, sources] + uniform(0, 0.13, (count, 1, 1), device) * bumps,
         _wound(library.skin_faces, layout.left[scene]),
         library.skin_uv.expand(count, -1, -1),
-        skin_colours(library.rig, count)[:, sources] * log_uniform(0.45, 1.2, (count, 1, 1), device),
+        skin_colours(library.rig, count)[:, sources] * log_uniform(0.5, 1.2, (count, 1, 1), device) * dapple,
         library.any_texture("skin", count),
         uniform(0, 0.4, (count,), device),
         torch.ones(count, device=device),

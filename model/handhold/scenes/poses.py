@@ -108,6 +108,6 @@ def with_arm(angles: Tensor) -> Tensor:
     """The same hands with a random wrist and elbow."""
     angles = angles.clone()
     noise = torch.randn(len(angles), 2, 3, device=angles.device).clamp(-2.3, 2.3)
-    angles[:, FOREARM] = noise[:, 0] * noise.new_tensor([0.36, 0.15, 0.22]) + noise.new_tensor([0.3, 0.0, 0.0])
+    angles[:, FOREARM] = noise[:, 0] * noise.new_tensor([0.38, 0.25, 0.24]) + noise.new_tensor([0.3, 0.0, 0.0])
     angles[:, UPPER_ARM] = noise[:, 1] * 0.4
     return angles

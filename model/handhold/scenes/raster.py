@@ -6,6 +6,12 @@ from torch import Tensor
 NEAR = 0.06  # metres; faces that reach nearer are dropped
 
 
+def cell_places(size: int, device: torch.device) -> Tensor:
+    """The centres (size, size, 2) of an image's cells, from −1 to 1."""
+    line = (torch.arange(size, device=device) + 0.5) * 2 / size - 1
+    return torch.stack(torch.meshgrid(line, line, indexing="xy"), 2)
+
+
 def _barycentric(corners: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Weights (3, N) of pixels in front-facing triangles `corners` (3 values, 3 corners, N), times twice their area."""
     dx, dy = corners[0] - x, corners[1] - y

@@ -92,7 +92,7 @@ def _backgrounds(library: Library, count: int, size: int) -> Tensor:
     image = torch.where(chance(0.15, (count, 1, 1, 1), device), image.flip(1), image)
     return (
         image
-        * log_uniform(0.3, 1.8, (count, 1, 1, 1), device)
+        * log_uniform(0.17, 2.0, (count, 1, 1, 1), device)
         * (0.1 * torch.randn(count, 3, 1, 1, device=device)).exp()
     )
 
@@ -127,7 +127,7 @@ def render(library: Library, layout: Layout, size: int = SCENE_SIZE) -> Scenes:
     casters = [layout.skin + far * (layout.kind > BARE)[:, None, None], handled + far * ~layout.present[:, :1, None]]
     lit = shade(surfaces, torch.cat(casters, 1), layout.centre)
     coverage = (labels[:, :1] > 0).float()
-    exposure = log_uniform(0.3, 2.3, (count, 1, 1, 1), device)
+    exposure = log_uniform(0.33, 2.3, (count, 1, 1, 1), device)
     background = _backgrounds(library, count, size)
 
     vertices = layout.skin[:, rig.mesh_indices]

@@ -55,7 +55,8 @@ class Rig:
         local = self.axes @ about_axis(2, spread) @ about_axis(0, -flex) @ about_axis(1, twist) @ self.axes.mT
         stretch = (self.axes * build.stretch[:, :, None]) @ self.axes.mT
         pivots = (self.pivots + torch.einsum("bs,sjc->bjc", build.blend, self.pivot_blends))[..., None]
-        turns, maps = [], []
+        turns: list[Tensor] = []
+        maps: list[Tensor] = []
         for bone, parent in enumerate(BONE_PARENTS):
             turn, pivot = local[:, bone], pivots[:, bone]
             place = pivot

@@ -70,12 +70,12 @@ def shade(surfaces: Surfaces, casters: Tensor, centre: Tensor) -> Tensor:
         return interpolate(image, size, mode="bilinear")
 
     half_position, half_normal = surfaces.position[..., ::2, ::2], normal[..., ::2, ::2]
-    sky = (-uniform(1, 5, (count, 1, 1, 1), device) * full(_occlusion(half_position, half_normal))).exp()
+    sky = (-uniform(1, 7, (count, 1, 1, 1), device) * full(_occlusion(half_position, half_normal))).exp()
     lifted = half_position + 0.003 * half_normal - centre[:, :, None, None]
     scatter = skin * uniform(0.3, 1.2, (count, 1, 1, 1), device) * skin.new_tensor([0.35, 0.17, 0.13])[:, None, None]
     levels = torch.softmax(torch.randn(4, count, device=device) + centre.new_tensor([0, 0.7, 0, -0.5])[:, None], 0)
     up = directions((count,), device)[:, :, None, None]
-    light = coloured(levels[0] + 0.04) * (1 + 0.6 * _dot(normal, up)) * sky ** (1 - scatter)
+    light = coloured(levels[0] + 0.02) * (1 + 0.6 * _dot(normal, up)) * sky ** (1 - scatter)
     shine = torch.zeros_like(sky)
     frontal = uniform(0, 1.2, (count, 1), device)
     sharpness = 8 * 20**gloss
@@ -90,5 +90,7 @@ def shade(surfaces: Surfaces, casters: Tensor, centre: Tensor) -> Tensor:
     mirrored = grid_sample(room, normal[:, :2].permute(0, 2, 3, 1), align_corners=True) * gloss**2 * 0.4
     rim = (1 + normal[:, 2:]).clamp(0, 1) ** 3 * uniform(0, 0.25, (count, 1, 1, 1), device)
     shine = (shine * (0.1 + 1.6 * gloss**2) + (mirrored + rim) * sky) * log_uniform(0.25, 1.3, (count, 1, 1, 1), device)
-    uneven = interpolate(0.2 * torch.randn(count, 1, 5, 5, device=device), size, mode="bicubic").exp()
+    uneven = interpolate(
+        uniform(0.05, 0.45, (count, 1, 1, 1), device) * torch.randn(count, 1, 7, 7, device=device), size, mode="bicubic"
+    ).exp()
     return (surfaces.albedo * light + shine) * uneven

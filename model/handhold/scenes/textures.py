@@ -87,7 +87,7 @@ def clutter(rng: Generator, panoramas: list[Pixels]) -> Pixels:
             cv2.ellipse(image, ellipse, _colour(rng), -1, cv2.LINE_AA)
         else:
             _write(rng, image)
-    return to_pixels(image * np.exp(0.18 * noise(rng, 4) + 0.03 * noise(rng, 90)))
+    return to_pixels(image.astype(np.float32) * np.exp(0.18 * noise(rng, 4) + 0.03 * noise(rng, 90)))
 
 
 def cloth(rng: Generator) -> Pixels:
@@ -99,9 +99,17 @@ def cloth(rng: Generator) -> Pixels:
             stripes = np.expand_dims(
                 (np.arange(SIZE) / period + rng.random()) % 1 < rng.uniform(0.1, 0.5), (int(axis), 2)
             )
-            image += 0.6 * stripes * (np.float32(_colour(rng)) - image)
+            image += 0.6 * stripes * (np.array(_colour(rng), np.float32) - image)
     folds = rng.uniform(0.03, 0.2) * noise(rng, 6, int(rng.integers(8, 50)))
     return to_pixels(image * np.exp(folds + rng.uniform(0, 0.08) * noise(rng, 250)))
+
+
+def cleaned(rng: Generator, texture: Pixels) -> Pixels:
+    """A thing of one colour, without the shadows, reflections and unseen hollows that its scan recorded."""
+    texels = texture[::8, ::8].reshape(-1, 3)
+    vividness = np.ptp(texels, axis=1)
+    colour = np.median(texels[vividness >= np.percentile(vividness, 85)], 0) * rng.uniform(0.8, 1.3)
+    return to_pixels(texture + rng.uniform(0.6, 1) * (colour - texture))
 
 
 def reprint(rng: Generator, texture: Pixels) -> Pixels:

@@ -19,17 +19,9 @@ from handhold.scenes.chance import chance, log_uniform, uniform
 from handhold.scenes.layout import BARE, EMPTY, PHOTO, REACH, THING
 from handhold.scenes.library import Library
 from handhold.scenes.parts import FIRST_THING, HAND
+from handhold.scenes.raster import cell_places
 from handhold.scenes.render import Scenes
-from handhold.training.crops import (
-    cell_places,
-    circle,
-    cut,
-    cut_labels,
-    hand_circle,
-    on_plane,
-    view_grid,
-    view_rotation,
-)
+from handhold.training.crops import circle, covered, cut, cut_labels, hand_circle, on_plane, view_grid, view_rotation
 
 LEAST_VISIBLE = 0.002  # share of a scene
 
@@ -151,7 +143,7 @@ def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
     view = view_rotation(centre, torch.atan2(-direction[:, 0], direction[:, 1]), scenes.left ^ wrong)
     tan = HAND_MARGIN * radius
     return HandBatch(
-        cut(scenes.image, view_grid(view, tan, scenes.tan, HAND_SIZE)),
+        covered(cut(scenes.image, view_grid(view, tan, scenes.tan, HAND_SIZE))),
         tan,
         view,
         (scenes.kind <= BARE) | (scenes.kind == PHOTO),
@@ -165,7 +157,8 @@ def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
 
 def _object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
     count, device, none = len(scenes.tan), library.device, len(library.names)
-    centre, radius = _jittered(*(part[:, 0] for part in _thing_circles(scenes, library)), 0.11)
+    centres, radii = _thing_circles(scenes, library)
+    centre, radius = _jittered(centres[:, 0], radii[:, 0], 0.11)
     view = view_rotation(centre, 0.2 * torch.randn_like(radius), torch.zeros_like(scenes.left))
     tan = OBJECT_MARGIN * radius
     part, patch = cut_labels(scenes.labels, view_grid(view, tan, scenes.tan, OBJECT_SIZE // 8)).unbind(1)

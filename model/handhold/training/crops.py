@@ -6,6 +6,7 @@ from torch.nn.functional import grid_sample, normalize
 
 from handhold.network.rotations import about_axis, from_axes
 from handhold.scenes.chance import chance, log_uniform, uniform
+from handhold.scenes.raster import cell_places
 
 
 def on_plane(points: Tensor) -> Tensor:
@@ -39,12 +40,6 @@ def view_rotation(centre: Tensor, roll: Tensor, mirrored: Tensor) -> Tensor:
     return torch.cat([axes[:, :1] * (1 - 2.0 * mirrored[:, None, None]), axes[:, 1:]], 1)
 
 
-def cell_places(size: int, device: torch.device) -> Tensor:
-    """The centres (size, size, 2) of an image's cells, from −1 to 1."""
-    line = (torch.arange(size, device=device) + 0.5) * 2 / size - 1
-    return torch.stack(torch.meshgrid(line, line, indexing="xy"), 2)
-
-
 def view_grid(rotation: Tensor, tan: Tensor, scene_tan: Tensor, size: int) -> Tensor:
     """For each pixel of a view, its place (B, size, size, 2) in the scene's image."""
     places = cell_places(size, tan.device)
@@ -59,10 +54,20 @@ def cut(images: Tensor, grid: Tensor) -> Tensor:
     crops = grid_sample(images.float(), grid, align_corners=False)
     saturation = log_uniform(0.6, 1.45, (count, 1, 1), device) * ~chance(0.015, (count, 1, 1), device)
     mix = saturation * (torch.eye(3, device=device) - 1 / 3) + 1 / 3 + 0.025 * torch.randn(count, 3, 3, device=device)
-    mix = mix * log_uniform(0.7, 1.3, (count, 1, 1), device) / 255
+    mix = mix * log_uniform(0.6, 1.3, (count, 1, 1), device) / 255
     crops = (mix @ crops.flatten(2)).view_as(crops).clamp(0, 1) ** log_uniform(0.75, 1.45, (count, 1, 1, 1), device)
     noise = torch.randn_like(crops[:, :1]) * uniform(0, 0.12, (count, 1, 1, 1), device) ** 2
     return (crops + noise * (crops > 0)).contiguous(memory_format=torch.channels_last)
+
+
+def covered(crops: Tensor) -> Tensor:
+    """Hide an ellipse in a fifth of the crops, behind a dimmed piece of another."""
+    count, device = len(crops), crops.device
+    offsets = cell_places(crops.shape[-1], device) - uniform(-0.8, 0.8, (count, 1, 1, 2), device)
+    distance = (offsets / uniform(0.12, 0.45, (count, 1, 1, 2), device)).square().sum(3)[:, None]
+    cover = (4 - 4 * distance).clamp(0, 1) * chance(0.2, (count, 1, 1, 1), device)
+    other = crops.roll((1, crops.shape[-1] // 2), (0, 3)) * uniform(0, 1, (count, 1, 1, 1), device)
+    return torch.lerp(crops, other, cover).contiguous(memory_format=torch.channels_last)
 
 
 def cut_labels(labels: Tensor, grid: Tensor) -> Tensor:

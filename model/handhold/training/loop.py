@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
 from handhold.hand_model import HandModel
-from handhold.network.compact import CompactNetwork, set_meshes
+from handhold.network.compact import GEOMETRY, CompactNetwork, set_meshes
 from handhold.scenes.library import Library
 from handhold.templates import load_templates
 from handhold.training import checkpoint
@@ -23,7 +23,6 @@ from handhold.training.preview import save_preview
 from handhold.training.start import load_pretrained, set_training
 from handhold.training.step import Step
 
-GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # never learnt
 REUSE = 4  # crops that each encoder takes of a scene, on average
 
 

@@ -17,7 +17,7 @@ def mesh_losses(vertices: Tensor, truth: Tensor, faces: Tensor) -> tuple[Tensor,
     """For meshes (B, V, 3): how far the edges lean out of the true faces, and the error of their lengths."""
 
     def edges(points: Tensor) -> Tensor:
-        corners = points.index_select(1, faces.flatten()).unflatten(1, (-1, 3))
+        corners = torch.unflatten(points.index_select(1, faces.flatten()), 1, (-1, 3))
         return corners.roll(1, 2) - corners
 
     ours, true = edges(vertices), edges(truth)

@@ -47,12 +47,15 @@ def locator_terms(found: Located, batch: LocatorBatch) -> Terms:
     return {
         "locate_present": masked_mean(_binary(found.hand_present, batch.hand_present), batch.hand_certain),
         "locate_name": 0.5 * masked_mean(handled_name, batch.handled_certain),
-        "locate_cells": 4 * (_binary(found.hand_cells[:, 0], batch.hand_cells) + _binary(found.handled_cells[:, 0], batch.handled_cells)).mean(),
+        "locate_cells": 4
+        * (
+            _binary(found.hand_cells[:, 0], batch.hand_cells) + _binary(found.handled_cells[:, 0], batch.handled_cells)
+        ).mean(),
         "locate_cell_names": 1.5 * names.mean() + 0.2 * _over_cells(names, batch.thing_cells),
         "locate_side": _over_cells(_binary(found.hand_cells[:, 1], batch.right[:, None, None]), batch.hand_cells),
         "locate_hand": _over_cells(_circle_error(found.hand_circles, batch.hand_circles), batch.hand_cells),
         "locate_object": _over_cells(_circle_error(found.object_circles, batch.object_circles), batch.thing_cells),
-    }  # fmt: skip
+    }
 
 
 def _from_wrist(points: Tensor, joints: Tensor) -> Tensor:

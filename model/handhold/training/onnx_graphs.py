@@ -84,8 +84,6 @@ def write_graph(network: nn.Module, function: Callable[[Named], Named], examples
             for (name, expected), output in zip(function(inputs).items(), outputs, strict=True):
                 difference = float(np.abs(output - expected.numpy()).max() / (expected.abs().max().item() + 1e-9))
                 if not difference < TOLERANCE:
-                    raise ModelError(
-                        f"In {path.name}, {name} differs from PyTorch by {difference:.2g} of its size. Nothing was written."
-                    )
+                    raise ModelError(f"In {path.name}, {name} differs from PyTorch by {difference:.2g} of its size.")
                 worst = max(worst, difference)
     return worst

@@ -25,7 +25,7 @@ def rebase(encoder: MobileEncoder, images: Tensor) -> None:
     Published weights with folded norms are scaled arbitrarily, and could not share a learning rate.
     """
     statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-    units = [module for module in encoder.stages[1:].modules() if isinstance(module, ConvNorm)] + list(encoder.top)
+    units = [m for part in (encoder.stages[1:], encoder.top) for m in part.modules() if isinstance(m, ConvNorm)]
     hooks = [
         unit.conv.register_forward_hook(
             lambda conv, _, output: statistics.update({conv: torch.var_mean(output, (0, 2, 3))})
@@ -36,10 +36,11 @@ def rebase(encoder: MobileEncoder, images: Tensor) -> None:
     for unit, hook in zip(units, hooks, strict=True):
         hook.remove()
         (variance, mean), norm = statistics[unit.conv], unit.norm
+        assert norm.running_mean is not None and norm.running_var is not None
         size = unit.conv.weight.flatten(1).norm(dim=1).clamp(min=1e-6)
         gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias += gain * (mean - norm.running_mean)
-        unit.conv.weight /= size[:, None, None, None]
+        norm.bias.data += gain * (mean - norm.running_mean)
+        unit.conv.weight.data /= size[:, None, None, None]
         norm.running_mean[:], norm.running_var[:] = mean / size, variance / size**2
         norm.weight[:] = gain * size * (norm.running_var + norm.eps).sqrt()
 
