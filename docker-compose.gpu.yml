@@ -7,6 +7,7 @@ services:
         FLAVOR: gpu
     environment:
       HANDHOLD_DEVICE: cuda # refuse to start, rather than run on the CPU unnoticed
+      HANDHOLD_MAX_BATCH: "16"
     deploy:
       resources:
         reservations:

@@ -222,6 +222,8 @@ async def overload(traffic: Traffic, peak: float, requests: int, clients: int) -
         print(f"  {kind:26}{status:16}{count:6}")
     print(f"  offered {kinds.count('good') / seconds / peak:.2f} times the peak in good requests")
     print(f"  answered {throughput:.1f}/s, {throughput / peak:.0%} of the peak")
+    tenths = np.histogram(traffic.successes, 10, (start, start + seconds))[0] * 10 / seconds
+    print(f"  answers/s in each tenth (uneven if other work shares the machine): {tenths.round().astype(int).tolist()}")
     for path, values in delays.items():
         print(f"  {path}: median {np.median(values) * 1e3:.1f} ms, p99 {np.quantile(values, 0.99) * 1e3:.1f} ms")
     # The first fifth is the warm-up. Medians leave out the moments in which a 32 MB upload is held.

@@ -66,4 +66,7 @@ def run(service: Service, host: str, port: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     server = Server(service, host, port)
     gc.freeze()  # Or each full collection walks every imported module, while requests wait.
-    server.run()
+    try:
+        server.run()
+    finally:
+        gc.unfreeze()  # Native libraries report what is left uncollected at exit as leaks.
