@@ -22,6 +22,7 @@ from handhold.templates import Template
 _HAND_FIELDS = ("vertices", "depth_error", "reach", "reach_error", "features", "summary")
 _OBJECT_FIELDS = ("number", "rotation", "translation", "depth_error", "features", "summary")
 NEAR = 0.02  # metres; a joint's confidence is its chance of being this near
+NEAR_DEPTH = 0.1  # an object's confidence includes the chance that its depth is within this share
 
 
 class Finish(IntEnum):
@@ -30,6 +31,11 @@ class Finish(IntEnum):
     ROUGH = 0
     REFINED = 1
     SETTLED = 2
+
+
+def _chance_within(limit: float, log_error: Floats) -> Floats:
+    """That an error is below `limit`, given the log of its expected size."""
+    return np.asarray(1 - np.exp(-limit / np.exp(log_error.astype(float))))
 
 
 def _pair(hand: Look, held: Look) -> Arrays:
@@ -58,8 +64,9 @@ class CompactEstimator:
         pose = None
         if held:
             back = held.view.rotation.T
+            confidence = held.confidence * float(_chance_within(NEAR_DEPTH, held.outputs["depth_error"]))
             pose = ObjectEstimate(
-                int(found["number"]), held.confidence, back @ found["rotation"], back @ found["translation"]
+                int(found["number"]), confidence, back @ found["rotation"], back @ found["translation"]
             )
         return self._with_hand(hand, found, pose, hints) if hand else Estimate(None, pose)
 
@@ -75,11 +82,12 @@ class CompactEstimator:
                 own = (factor(vertices) * vertices - translation) @ rotation
                 sight = translation @ rotation / np.linalg.norm(translation)
                 own, shift = self._settle(
-                    own, self._surface(self._templates[pose.number]), sight, bool(found["touching"] > 0)
+                    own, self._surface(self._templates[pose.number]), sight, float(found["touching"])
                 )
                 vertices, translation = own @ rotation.T + translation, translation + rotation @ shift
             pose = ObjectEstimate(pose.number, pose.confidence, rotation, translation)
         vertices = factor(vertices) * vertices
-        near = 1 - np.exp(-NEAR / np.exp(found["joint_error"].astype(float)))
+        near = _chance_within(NEAR, found["joint_error"])
+        confidence = hand.confidence * float(_chance_within(2 * NEAR, found["joint_error"]).mean())
         side: Side = "left" if hand.left else "right"
-        return Estimate(HandEstimate(side, hand.confidence, vertices, self._regressor @ vertices, near), pose)
+        return Estimate(HandEstimate(side, confidence, vertices, self._regressor @ vertices, near), pose)

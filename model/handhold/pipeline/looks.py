@@ -15,7 +15,8 @@ from handhold.pipeline.views import Circle, Picture, View
 from handhold.templates import Template
 
 _SIDE_BIAS = np.log((1 - WRONG_SIDE_SHARE) / WRONG_SIDE_SHARE)
-RECROP = 0.22  # a crop this far from its own result (see `Circle.distance`) is taken again
+HAND_RECROP, OBJECT_RECROP = 0.22, 0.13  # a crop this far from its result (`Circle.distance`) is taken again
+SURE = 4  # below this logit, the other side is tried too
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Look:
     outputs: Arrays
     confidence: float
     left: bool = False
+
+
+def _evidence(look: Look) -> float:
+    """That the crop was mirrored the right way. A hand of the wrong side also leaves its joints less certain."""
+    return float(look.outputs["right"] / 2 - 5 * look.outputs["joint_error"].mean())
 
 
 def look_at_hand(regressor: Floats, picture: Picture, sighting: Sighting, hints: Hints) -> Steps[Look | None]:
@@ -39,9 +45,9 @@ def look_at_hand(regressor: Floats, picture: Picture, sighting: Sighting, hints:
     circle, direction = sighting.hand, sighting.hand_direction
     best = yield from look(circle, direction, hints.side == "left" if hints.side else sighting.right_score < 0)
     head_start = abs(sighting.right_score) / 2
-    if hints.side is None and best.outputs["right"] - _SIDE_BIAS + head_start < 2:
+    if hints.side is None and best.outputs["right"] - _SIDE_BIAS + head_start < SURE:
         other = yield from look(circle, direction, not best.left)
-        if (other.outputs["right"] - best.outputs["right"]) / 2 > head_start:
+        if _evidence(other) - _evidence(best) > head_start:
             best = other
     joints = regressor @ best.outputs["vertices"] @ best.view.rotation
     places = picture.project(joints)
@@ -51,7 +57,7 @@ def look_at_hand(regressor: Floats, picture: Picture, sighting: Sighting, hints:
     askew = np.linalg.norm(pointing) > 0.5 * found.radius and best.view.rotation[
         1, :2
     ] @ pointing < 0.8 * np.linalg.norm(pointing)
-    if askew or found.distance(circle) > RECROP:
+    if askew or found.distance(circle) > HAND_RECROP:
         best = yield from look(found, pointing, best.left)
     return best if hints.side or best.confidence >= 0.5 else None
 
@@ -70,7 +76,7 @@ def look_at_object(templates: list[Template], picture: Picture, sighting: Sighti
         )
         points = templates[outputs["number"]].vertices @ outputs["rotation"].T + outputs["translation"]
         circle, cropped = Circle.around(picture.project(points @ view.rotation)), circle
-        if circle.distance(cropped) < RECROP:
+        if circle.distance(cropped) < OBJECT_RECROP:
             break
     names = softmax(log_softmax(outputs["names"]) + sighting.names)
     return Look(view, outputs, float(names[outputs["number"]])) if told or names[outputs["number"]] >= 0.5 else None

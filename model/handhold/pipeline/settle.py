@@ -12,6 +12,7 @@ from handhold.surface import Surface
 ALONG, ACROSS, WHOLE_TURN, BONE_TURN = 0.02, 0.004, 0.05, 0.13
 DENT, CLEARANCE, SOFTNESS = 0.001, 0.008, 0.002  # metres
 ROUNDS = 4
+SURE = 1.9  # the logit of touching in the training scenes, before anything is seen
 
 
 class Settler:
@@ -28,20 +29,21 @@ class Settler:
         self._probes = np.array(probes)
         self._turn_sizes = np.r_[WHOLE_TURN, np.full(15, BONE_TURN)].repeat(3)
 
-    def __call__(self, vertices: Floats, surface: Surface, sight: Floats, touching: bool) -> tuple[Floats, Floats]:
+    def __call__(self, vertices: Floats, surface: Surface, sight: Floats, touching: float) -> tuple[Floats, Floats]:
         """New vertices (778, 3) and a shift (3,) of the object. All is in the object's model frame.
 
-        `sight` is the unit direction from the camera. A `touching` hand ends on the surface; another stays clear.
+        `sight` is the unit direction from the camera. `touching` is a logit: a hand that surely touches ends on the
+        surface, one that probably does not stays clear of it, and any other is only kept from sinking in.
         """
         pivots = self._pivots @ vertices
         pivots[0] = pivots.mean(0)
         spread = ACROSS * np.eye(3) + (ALONG - ACROSS) * np.outer(sight, sight)
-        least = -DENT if touching else CLEARANCE
+        least = -DENT if touching > 0 else CLEARANCE
         state, moved, shift = np.zeros(3 + len(self._turn_sizes)), vertices, np.zeros(3)
         for _ in range(ROUNDS):
             distance, normal = surface.query(moved[self._probes] - shift)
             rows, goal = np.flatnonzero(distance < least), least
-            if touching and distance.min() > SOFTNESS:
+            if touching > SURE and distance.min() > SOFTNESS:
                 rows, goal = np.array([distance.argmin()]), 0
             elif distance.min() > least - SOFTNESS:
                 break

@@ -1,6 +1,7 @@
 """Write ONNX graphs that hold no weights of their own, but point into the bundle's safetensors file."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def write_graph(network: nn.Module, function: Callable[[Named], Named], examples
     relative to each output's largest value.
     """
     traced, *others = examples
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists every optional package that is missing
     with torch.no_grad():
         program = torch.onnx.export(
             _Graph(network, function, list(traced)).eval(),

@@ -71,7 +71,10 @@ def _bone_change(whole: Sequence[Scores], cut: Sequence[Scores]) -> str:
     bones = [f"bone_{joint}" for joint in range(1, 21)]
     pairs = [(a, b) for a, b in zip(whole, cut, strict=True) if bones[0] in a and bones[0] in b]
     change = np.array([[abs(b[bone] / a[bone] - 1) for bone in bones] for a, b in pairs])
-    return f"With a third of the hand outside, bone lengths change by {change.mean():.1%} on average; {(change < 0.1).mean():.0%} of bones stay within 10%."
+    return (
+        f"With a third of the hand outside, bone lengths change by {change.mean():.1%} on average, "
+        f"and {(change < 0.1).mean():.0%} of bones stay within 10%."
+    )
 
 
 def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path) -> Iterator[str]:

@@ -1,0 +1,149 @@
+"""The shipped model on a render with known truth, and the bundle that holds it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+
+from handhold import ModelError, Predictor
+from handhold.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.images import load_image
+from handhold_app.application import WEB
+from serving import needs, server_thread
+
+ROOT = Path(__file__).parent.parent
+IMAGE, TRUTH = load_image(WEB / "example.jpg"), json.loads((ROOT / "tests/example_truth.json").read_text())
+JOINTS, (FOCAL, _, MIDDLE, _) = np.array(TRUTH["joints"]), TRUTH["intrinsics"]
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return Predictor()
+
+
+@pytest.fixture(scope="module")
+def plain(predictor):
+    return predictor.predict(IMAGE, intrinsics=TRUTH["intrinsics"])
+
+
+def from_wrist(joints, truth=JOINTS):
+    return np.linalg.norm(joints - joints[0] - truth + truth[0], axis=1).mean()
+
+
+def test_the_example_is_answered_correctly(plain):
+    assert (plain.hand.side, plain.object.name) == (TRUTH["side"], TRUTH["object"])
+    assert from_wrist(plain.hand.joints) < 0.015
+    assert np.linalg.norm(plain.object.translation - TRUTH["translation"]) < 0.04
+    assert np.trace(plain.object.rotation.T @ TRUTH["rotation"]) > 1 + 2 * np.cos(np.radians(12))
+    assert plain.contact.in_contact and plain.contact.max_penetration < 0.005
+
+
+def test_a_mirrored_image_gives_a_left_hand_wound_outward(predictor, plain):
+    hand = predictor.predict(IMAGE[:, ::-1], intrinsics=TRUTH["intrinsics"]).hand
+    assert hand.side == "left"
+    assert from_wrist(hand.joints * [-1, 1, 1]) < 0.02
+    assert all(trimesh.Trimesh(h.vertices - h.joints[0], h.faces).volume > 0 for h in (hand, plain.hand))
+
+
+def test_a_small_subject_is_found_and_a_box_limits_the_search(predictor, plain):
+    frame = np.pad(IMAGE, ((500, 100), (900, 200), (0, 0)), constant_values=40)
+    intrinsics = (FOCAL, FOCAL, MIDDLE + 900, MIDDLE + 500)
+    assert from_wrist(predictor.predict(frame, intrinsics=intrinsics).hand.joints) < 0.02
+    boxed = predictor.predict(frame, intrinsics=intrinsics, box=(900, 500, 1284, 884))
+    np.testing.assert_allclose(boxed.hand.joints, plain.hand.joints, atol=1e-4)
+    assert predictor.predict(frame, box=(0, 0, 400, 400)).hand is None
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (300, 200)])
+def test_nothing_is_seen_in_a_blank_image_unless_it_is_named(predictor, shape):
+    blank = np.full((*shape, 3), 128, np.uint8)
+    nothing, named = predictor.predict(blank), predictor.predict(blank, hand="left", object="mug")
+    assert (nothing.hand, nothing.object, nothing.contact) == (None, None, None)
+    assert (named.hand.side, named.object.name) == ("left", "025_mug")
+    assert np.isfinite([*named.hand.vertices, *named.object.vertices]).all()
+
+
+@pytest.mark.parametrize("intrinsics", [(5, 5, 0, 0), (1e6, 1e6, 0, 0), (600, 60, -1e5, 1e5)])
+def test_an_absurd_camera_still_gives_numbers(predictor, intrinsics):
+    result = predictor.predict(IMAGE, intrinsics=intrinsics, hand="right", object="mug", wrist_depth=0.5)
+    assert np.isfinite([*result.hand.vertices, *result.object.vertices]).all()
+    assert np.isfinite(result.hand.joints_2d).all()
+
+
+def test_wrist_depth_is_kept_and_none_leaves_the_object_out(predictor):
+    assert predictor.predict(IMAGE, wrist_depth=0.61).hand.joints[0, 2] == pytest.approx(0.61)
+    alone = predictor.predict(IMAGE, object="none", wrist_depth=0.61)
+    assert (alone.object, alone.contact, alone.hand.joints[0, 2]) == (None, None, pytest.approx(0.61))
+
+
+def test_a_batch_and_the_other_backend_give_the_same_result(predictor, plain):
+    batch = predictor.predict([np.rot90(IMAGE), 0 * IMAGE, IMAGE], intrinsics=TRUTH["intrinsics"])
+    for other in (batch[2], Predictor(backend="torch").predict(IMAGE, intrinsics=TRUTH["intrinsics"])):
+        np.testing.assert_allclose(other.hand.vertices, plain.hand.vertices, atol=2e-4)
+        np.testing.assert_allclose(other.object.vertices, plain.object.vertices, atol=2e-4)
+
+
+@pytest.mark.parametrize(("missing", "backend"), [("torch", "onnx"), ("onnxruntime", "torch")])
+def test_either_runtime_alone_serves_and_the_fallback_is_logged(missing, backend):
+    code = f"""
+import sys
+class Hide:
+    def find_spec(self, name, *_):
+        if name == {missing!r}: raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Hide())
+import handhold_app.cli, handhold
+p = handhold.Predictor(); p.warm_up(); print(p.backend)"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert result.stdout.strip() == backend
+    assert ("Falling back to PyTorch" in result.stderr) == (backend == "torch")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        (WEIGHTS_FILE, b"cut off", f"checksum of {WEIGHTS_FILE}"),
+        ("hand.onnx", None, "hand.onnx"),
+        (MANIFEST_FILE, None, MANIFEST_FILE),
+        (MANIFEST_FILE, b"[]", "Cannot read"),
+        (MANIFEST_FILE, b'{"format": 2}', "Upgrade"),
+    ],
+)
+def test_a_damaged_bundle_is_a_clear_error(tmp_path, file, content, message):
+    folder = shutil.copytree(shipped_folder(), tmp_path / "bundle")
+    (folder / file).write_bytes(content) if content else (folder / file).unlink()
+    with pytest.raises(ModelError, match=message):
+        Predictor(folder)
+
+
+def test_the_wheel_lists_the_whole_bundle_and_it_is_small():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    names = {Path(path).name for path in listed["force-include"]}
+    assert names == {*Bundle.open(shipped_folder()).manifest.files, MANIFEST_FILE, "README.md"}
+    assert sum((shipped_folder() / name).stat().st_size for name in names) < 30e6
+
+
+@needs("curl")
+def test_the_readmes_examples(predictor, tmp_path, monkeypatch):
+    readme = (ROOT / "README.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    Path("app").symlink_to(ROOT / "app")
+    Image.fromarray(IMAGE).save("crop.jpg")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
+    assert names["result"].contact.in_contact
+    with server_thread(predictor) as server:
+        server.wait_until_ready()
+        lines = [
+            line.replace("localhost:8000", f"127.0.0.1:{server.port}") for line in re.findall(r"^curl .*", readme, re.M)
+        ]
+        printed = [subprocess.run(line, shell=True, capture_output=True, check=True).stdout for line in lines]
+    assert json.loads(printed[0])["object"]["name"] == TRUTH["object"]
+    assert set(trimesh.load("grasp.glb").graph.nodes_geometry) == {"hand", "object"}

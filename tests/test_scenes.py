@@ -1,0 +1,98 @@
+"""The renderer, the grasps, and the crops that training and serving cut."""
+
+import numpy as np
+import pytest
+import torch
+
+from handhold.bundle import OBJECTS_FILE, shipped_folder
+from handhold.pipeline.views import Circle, Picture
+from handhold.scenes.grasps import mirror_signs
+from handhold.scenes.layout import BARE, EMPTY, lay_out
+from handhold.scenes.library import Library
+from handhold.scenes.parts import FIRST_THING, HAND
+from handhold.scenes.raster import rasterize
+from handhold.scenes.render import SCENE_SIZE, render
+from handhold.scenes.rig import Build
+from handhold.surface import Surface
+from handhold.templates import load_templates
+from handhold.training.crops import view_grid, view_rotation
+
+
+@pytest.fixture(scope="module")
+def library(material):
+    return Library(material, torch.device("cpu"), 8)
+
+
+def scenes_of(library, mix, count=6):
+    torch.manual_seed(1)
+    return render(library, lay_out(library, count, mix))
+
+
+def test_the_nearest_front_face_wins_and_weights_follow_perspective():
+    corner = torch.tensor([[-0.5, -0.5], [-0.5, 8], [8, -0.5]])
+    depths = torch.tensor([[1.0, 2, 4], [5, 5, 5], [0.5, 0.5, 0.5]])
+    screen = torch.cat([torch.cat([corner, depth[:, None]], 1) for depth in depths])
+    faces = torch.tensor([[3, 4, 5], [0, 1, 2], [8, 7, 6]])  # the nearest of them faces away
+    covered, vertices, weights = rasterize(screen, faces, torch.ones(9, dtype=torch.long), 2, 8)
+    assert covered.tolist() == [64 + 8 * y + x for y in range(8) for x in range(8) if x + y < 8]
+    assert (torch.tensor([0, 1, 2]) == vertices.T).all()
+    seen = weights.T @ (corner * depths[0, :, None]) / (weights.T @ depths[0])[:, None]
+    torch.testing.assert_close(seen, torch.stack([covered % 8, covered // 8 - 8], 1).float(), atol=1e-4, rtol=0)
+
+
+def test_grasps_touch_without_sinking_in(library):
+    templates, grasps = list(load_templates(shipped_folder() / OBJECTS_FILE).values()), library.grasps
+    skin = library.rig.skin(grasps.angles, Build(grasps.blend, grasps.stretch), library.rig.mesh_indices)[0]
+    hands = (skin * mirror_signs(grasps.left)) @ grasps.rotation.mT + grasps.translation[:, None]
+    depths = np.array(
+        [Surface(templates[n]).query(h.numpy())[0].min() for n, h in zip(grasps.shape, hands, strict=True)]
+    )
+    assert len(depths) >= 20 and 0 < grasps.left.sum() < len(depths)
+    assert depths.max() < 0.003 and depths.min() > -0.007
+
+
+def test_labels_lie_where_the_pixels_are(library):
+    scenes = scenes_of(library, (1.0,))
+    patches = library.shapes.patch_centres[scenes.shape[:, 0]] @ scenes.rotation[:, 0].mT + scenes.translation[:, :1]
+    for row, (part, patch) in enumerate(scenes.labels.long()):
+        focal = SCENE_SIZE / 2 / scenes.tan[row]
+
+        def pixels(points, focal=focal):
+            return points[:, :2] / points[:, 2:] * focal + (SCENE_SIZE - 1) / 2
+
+        metres = scenes.joints[row, 0, 2] / focal
+        hand, thing = (torch.nonzero(part == label).flip(1).float() for label in (HAND, FIRST_THING))
+        assert len(hand) and len(thing)
+        assert torch.cdist(hand, pixels(scenes.vertices[row])).amin(1).max() * metres < 0.015
+        assert (thing - pixels(patches[row])[patch[part == FIRST_THING]]).norm(dim=1).mean() * metres < 0.012
+
+
+def test_the_side_label_is_the_hands_handedness(library):
+    scenes = scenes_of(library, (0.0,) * BARE + (1.0,), 12)
+    wrist, thumb, index, little = scenes.joints[:, [0, 1, 5, 17]].unbind(1)
+    palm_side = (torch.linalg.cross(index - wrist, little - wrist) * (thumb - wrist)).sum(1)
+    assert 0 < scenes.left.sum() < 12
+    assert ((palm_side < 0) == scenes.left).all()
+
+
+def test_scenes_are_seeded_and_an_empty_one_has_no_hand(library):
+    first, second = (scenes_of(library, (0.0,) * EMPTY + (1.0,)) for _ in range(2))
+    assert torch.equal(first.image, second.image)
+    assert not first.visible.any()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_serving_cuts_the_crop_that_training_does(seed):
+    rng = np.random.default_rng(seed)
+    size, tan, mirrored = int(rng.choice([200, 1500])), 0.4, bool(seed % 2)
+    centre, roll, focal = rng.uniform(-0.1, 0.1, 2), rng.uniform(-3, 3), size / 2 / tan
+    ramp = np.stack([*np.meshgrid(*[(np.arange(size) + 0.5) / size * 255] * 2), np.zeros((size, size))], 2)
+    ramp = ramp.round().astype(np.uint8)
+    picture, negative = (Picture(p, (focal, focal, (size - 1) / 2, (size - 1) / 2)) for p in (ramp, 255 - ramp))
+    circle = Circle(centre * focal + (size - 1) / 2, 0.15 * size)
+    view = picture.look_at(circle, 1.2, np.array([-np.sin(roll), np.cos(roll)]), mirrored)
+    rotation = view_rotation(torch.tensor(centre[None]).float(), torch.tensor([roll]), torch.tensor([mirrored]))
+    np.testing.assert_allclose(view.rotation, rotation[0], atol=1e-5)
+    grid = view_grid(rotation, torch.tensor([view.tan]), torch.tensor([tan]), 64)[0].numpy()
+    places = (picture.crop(view, 64) / 2 - negative.crop(view, 64) / 2)[..., :2]  # their rounding cancels
+    assert np.abs(places - grid * 127.5).mean() < 0.35
