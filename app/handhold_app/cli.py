@@ -5,6 +5,7 @@ import sys
 import typer
 
 from handhold.errors import HandholdError
+from handhold_app.commands.bench import bench
 from handhold_app.commands.build_hand import build_hand
 from handhold_app.commands.build_material import build_material
 from handhold_app.commands.build_objects import build_objects
@@ -23,6 +24,7 @@ app.command("import")(import_checkpoint)
 app.command()(train)
 app.command()(evaluate)
 app.command()(export)
+app.command()(bench)
 app.command()(study)
 app.command()(build_material)
 app.command()(build_hand)

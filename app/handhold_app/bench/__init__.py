@@ -1,0 +1,1 @@
+"""Time handhold and its peers in turn, in one run."""
