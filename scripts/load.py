@@ -10,6 +10,7 @@ import asyncio
 import io
 import random
 import re
+import signal
 import socket
 import struct
 import subprocess
@@ -275,6 +276,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=20_000)
     parser.add_argument("--clients", type=int, default=200)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a killed run would leave its server behind.
     with socket.create_server((HOST, 0)) as listener:
         port = listener.getsockname()[1]
     command = [sys.executable, "-m", "handhold_app", "serve", "--host", HOST, "--port", str(port)]

@@ -165,8 +165,9 @@ def test_uploads_share_a_memory_budget(serve_fake):
 
 
 def test_a_stalled_upload_gets_408_and_takes_no_place_in_the_queue(serve_fake):
-    client = serve_fake(upload_timeout=1, max_queue=1)
+    client = serve_fake(upload_timeout=2, max_queue=1)
     with client.begin_post(PNG[:100], length=len(PNG)) as connection:
+        wait_for(lambda: client.metric("handhold_buffered_bytes"))
         assert client.predict().is_success
         assert refusal(read_answer(connection)) == (408, "upload_timeout", None)
         assert connection.recv(1) == b""

@@ -39,6 +39,7 @@ def test_each_answer_of_a_batch_goes_to_its_own_request(serve_fake, fake):
 def test_a_full_queue_refuses_before_reading_or_decoding_and_probes_still_answer(serve_fake, fake):
     client = serve_fake(max_queue=2)
     late = client.begin_post(b"x", length=2)  # It begins while there is room, and ends when there is none.
+    wait_for(lambda: client.metric("handhold_buffered_bytes"))
     accepted = [occupy(client, fake), send(client, 11)]
     wait_for(lambda: client.metric("handhold_queue_depth") == 1)
     late.sendall(b"x")
