@@ -21,6 +21,8 @@ class OnnxBackend:
         options.log_severity_level = 3
         # Each graph has its own threads. Spinning after one run would take the cores from the next graph's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Small pieces of work, so that one thread takes over while the HTTP thread has the other's core.
+        options.add_session_config_entry("session.dynamic_block_base", "4")
         providers: list[str | tuple[str, dict[str, str]]] = [CPU]
         if device != "cpu" and CUDA in onnxruntime.get_available_providers():
             onnxruntime.preload_dlls()
