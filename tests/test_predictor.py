@@ -147,3 +147,11 @@ def test_the_readmes_examples(predictor, tmp_path, monkeypatch):
         printed = [subprocess.run(line, shell=True, capture_output=True, check=True).stdout for line in lines]
     assert json.loads(printed[0])["object"]["name"] == TRUTH["object"]
     assert set(trimesh.load("grasp.glb").graph.nodes_geometry) == {"hand", "object"}
+
+
+def test_a_command_whose_extra_is_missing_names_it(tmp_path):
+    code = "import sys; sys.modules['tflite'] = sys.modules['huggingface_hub'] = None; import handhold_app.__main__"
+    options = [f"--{name}={tmp_path}" for name in ("scans", "backgrounds", "hand-photos", "mediapipe", "output")]
+    result = subprocess.run([sys.executable, "-c", code, "build-material", *options], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: this command needs huggingface_hub") and "`assets` extra" in result.stderr

@@ -41,3 +41,5 @@ def main() -> None:
         app()
     except HandholdError as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: this command needs {error.name}. Install handhold with its `train` or `assets` extra.")
