@@ -92,3 +92,12 @@ def test_settling_over_a_table(gap, touching, least, most):
     moved, shift = Settler(HAND)(vertices, table, np.array([0, 0, -1.0]), touching)
     assert least < (moved - shift)[:, 2].min() < most
     np.testing.assert_allclose(bones(moved), bones(vertices), rtol=0.05)
+
+
+def test_settling_leaves_the_object_where_the_image_shows_it():
+    ball = trimesh.creation.icosphere(3, 0.03)
+    vertices = HAND.vertices - HAND.vertices[444] + np.array([0, 0, 0.022])  # the middle fingertip, 8 mm deep
+    surface = Surface(Template("ball", ball.vertices, ball.faces))
+    moved, shift = Settler(HAND)(vertices, surface, np.array([1.0, 0, 0]), 5)
+    assert surface.query(moved - shift)[0].min() > -0.005
+    assert np.linalg.norm(shift[1:]) < 0.001

@@ -8,8 +8,8 @@ from handhold.skeleton import BONE_JOINTS
 from handhold.surface import Surface
 
 # How far each thing may plausibly be off: the object along the line of sight and across it (metres), the whole
-# hand's rotation, and each finger bone's (radians).
-ALONG, ACROSS, WHOLE_TURN, BONE_TURN = 0.02, 0.004, 0.05, 0.13
+# hand's rotation, and each finger bone's (radians). The image fixes the object across, so the fingers give way.
+ALONG, ACROSS, WHOLE_TURN, BONE_TURN = 0.02, 0.001, 0.05, 0.13
 DENT, CLEARANCE, SOFTNESS = 0.001, 0.008, 0.002  # metres
 ROUNDS = 4
 SURE = 1.9  # the logit of touching in the training scenes, before anything is seen
