@@ -5,6 +5,7 @@ import sys
 import typer
 
 from handhold.errors import HandholdError
+from handhold_app.commands.add_object import add_object
 from handhold_app.commands.bench import bench
 from handhold_app.commands.build_hand import build_hand
 from handhold_app.commands.build_material import build_material
@@ -13,6 +14,7 @@ from handhold_app.commands.evaluate import evaluate
 from handhold_app.commands.export import export
 from handhold_app.commands.import_checkpoint import import_checkpoint
 from handhold_app.commands.predict import predict
+from handhold_app.commands.quantize import quantize
 from handhold_app.commands.serve import serve
 from handhold_app.commands.study import study
 from handhold_app.commands.train import train
@@ -24,6 +26,8 @@ app.command("import")(import_checkpoint)
 app.command()(train)
 app.command()(evaluate)
 app.command()(export)
+app.command()(quantize)
+app.command()(add_object)
 app.command()(bench)
 app.command()(study)
 app.command()(build_material)

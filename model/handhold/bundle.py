@@ -8,6 +8,9 @@ from pathlib import Path
 from handhold.errors import ModelError
 
 FORMAT = 1
+INT8_CHECK_FILE = "int8.check"
+PRECISIONS = ("float32", "float16", "int8")
+BATCH = "batch"  # the name of the first axis of every graph's inputs
 MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
 
 
@@ -20,6 +23,20 @@ def shipped_folder() -> Path:
 def meshes_folder(run: Path) -> Path:
     """Where the hand and the objects of a run or bundle are: with it, or else with the shipped bundle."""
     return run if (run / HAND_FILE).is_file() else shipped_folder()
+
+
+def graph_name(graph: str, precision: str = "float32") -> str:
+    return f"{graph}.onnx" if precision == "float32" else f"{graph}.{precision}.onnx"
+
+
+def added_weights(number: int) -> str:
+    """The file that holds the stages of a bundle's added object. They count from 1."""
+    return f"weights_{number}.safetensors"
+
+
+def added_graph(graph: str, number: int) -> str:
+    """The name of that object's own `graph`. Number 0 stands for all the objects that were trained together."""
+    return f"{graph}_{number}" if number else graph
 
 
 def _checksum(path: Path) -> str:
@@ -43,13 +60,28 @@ class Bundle:
 
     @property
     def graphs(self) -> list[str]:
-        return [name.removesuffix(".onnx") for name in self.manifest.files if name.endswith(".onnx")]
+        return list(dict.fromkeys(name.split(".")[0] for name in self.manifest.files if name.endswith(".onnx")))
+
+    @property
+    def precisions(self) -> list[str]:
+        return [p for p in PRECISIONS if any(graph_name(graph, p) in self.manifest.files for graph in self.graphs)]
+
+    def graph_file(self, graph: str, precision: str = "float32") -> Path:
+        """A graph that was not written in `precision` runs in float32."""
+        name = graph_name(graph, precision)
+        return self.folder / (name if name in self.manifest.files else graph_name(graph))
+
+    @property
+    def added(self) -> int:
+        """How many objects, the last in `OBJECTS_FILE`, have stages of their own."""
+        return sum(name.endswith(".safetensors") for name in self.manifest.files) - 1
 
     @staticmethod
     def seal(folder: Path, name: str, samples: int, files: list[str]) -> "Bundle":
-        """Write the manifest of `files` in `folder`. The version is the start of the weights' checksum."""
+        """Write the manifest of `files` in `folder`. The version comes from the start of the weights' checksums."""
         checksums = {file: _checksum(folder / file) for file in files}
-        manifest = Manifest(FORMAT, name, checksums[WEIGHTS_FILE][:12], samples, checksums)
+        version = sum(int(value[:12], 16) for file, value in checksums.items() if file.endswith(".safetensors"))
+        manifest = Manifest(FORMAT, name, f"{version % 16**12:012x}", samples, checksums)
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=2) + "\n")
         return Bundle(folder, manifest)
 

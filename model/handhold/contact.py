@@ -26,19 +26,21 @@ def measure_contact(
     `vertex_parts` (V,) holds the numbers of `PARTS`. A vertex touches if it is inside, or within `threshold` of the
     surface, and then adds a third of each of its faces to the area.
     """
-    distances, _ = surface.query((hand_vertices - translation) @ rotation)
-    touching = distances <= threshold
+    rows, distances, _ = surface.within((hand_vertices - translation) @ rotation, threshold)
+    touching = np.zeros(len(hand_vertices), np.int8)
+    touching[rows] = distances <= threshold
     depths = np.where(distances < 0, -distances, 0)
-    corners = touching[hand_faces].sum(axis=1)
-    areas = np.linalg.norm(area_vectors(hand_vertices, hand_faces[corners > 0]), axis=1)
-    counts = np.bincount(vertex_parts[touching], minlength=len(PARTS))
+    corners = touching[hand_faces[:, 0]] + touching[hand_faces[:, 1]] + touching[hand_faces[:, 2]]
+    faces, vertices = np.flatnonzero(corners), np.flatnonzero(touching)
+    areas = np.linalg.norm(area_vectors(hand_vertices, hand_faces[faces]), axis=1)
+    counts = np.bincount(vertex_parts[vertices], minlength=len(PARTS))
     return Contact(
-        in_contact=bool(touching.any()),
+        in_contact=len(vertices) > 0,
         threshold=float(threshold),
         min_distance=max(0.0, float(distances.min())),
         max_penetration=float(depths.max()),
-        mean_penetration=float(depths.mean()),
-        area=float(areas @ corners[corners > 0] / 3),
-        hand_vertex_indices=np.flatnonzero(touching),
+        mean_penetration=float(depths.sum() / len(hand_vertices)),
+        area=float(areas @ corners[faces] / 3),
+        hand_vertex_indices=vertices,
         parts={name: int(counts[number]) for name, number in PARTS.items()},
     )

@@ -77,10 +77,14 @@ def choose(name: str, value: object, choices: Sequence[_Word]) -> _Word:
     raise _invalid(name, value, f"one of {', '.join(choices)}")
 
 
+def object_spellings(names: Sequence[str]) -> dict[str, str]:
+    """Each of `names` under the plain words that select it: with and without its number."""
+    return {re.sub(r"^\d+_", "", _plain(name)): name for name in names} | {_plain(name): name for name in names}
+
+
 def match_object(value: object, names: Sequence[str]) -> str:
     """The one of `names` that `value` spells, with or without its number, in any letter case."""
-    word = _plain(value)
-    spellings = {re.sub(r"^\d+_", "", _plain(name)): name for name in names} | {_plain(name): name for name in names}
+    word, spellings = _plain(value), object_spellings(names)
     if word in spellings:
         return spellings[word]
     close = [spellings[match] for match in difflib.get_close_matches(word[:64], spellings, n=1)]

@@ -10,6 +10,7 @@ import numpy as np
 from handhold.arrays import Pixels
 from handhold.backends import open_backend
 from handhold.backends.joined import JoinedBackend
+from handhold.backends.protocol import Backend
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.contact import measure_contact
 from handhold.hand_model import HandModel
@@ -24,7 +25,7 @@ from handhold.pipeline.paper import PaperEstimator
 from handhold.pipeline.views import Picture
 from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
 from handhold.skeleton import wrist_rotation
-from handhold.surface import Surface
+from handhold.surface import surface_of
 from handhold.templates import load_templates
 
 
@@ -45,14 +46,18 @@ def assumed_intrinsics(width: int, height: int) -> tuple[float, float, float, fl
 
 
 class Predictor:
-    """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces."""
+    """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces.
+
+    `precision` "auto" is the quickest that the bundle has for the device.
+    """
 
     def __init__(
         self,
         model: Path | str | None = None,
-        backend: str = "auto",
+        backend: str | Backend = "auto",
         device: str = "auto",
         mano: Path | str | None = None,
+        precision: str = "auto",
     ) -> None:
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
@@ -62,17 +67,17 @@ class Predictor:
         self._mano_faces = load_mano_faces(Path(mano)) if mano else None
         if self._mano_faces is None and self.info.name == RELEASED.name:
             self._mano_faces = self._hand.faces
-        self._surfaces = {name: Surface(template) for name, template in self.objects.items()}
-        self._backend = open_backend(bundle, backend, device)
-        self.backend, self.device = self._backend.name, self._backend.device
+        self._backend = open_backend(bundle, backend, device, precision) if isinstance(backend, str) else backend
+        self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
         self._estimator: CompactEstimator | PaperEstimator
         if self.info.name in PAPER_NAMES:
             guide = Bundle.open(shipped_folder())
             hand, objects = HandModel.load(guide.folder / HAND_FILE), load_templates(guide.folder / OBJECTS_FILE)
-            self._backend = JoinedBackend(self._backend, bundle.graphs, open_backend(guide, self.backend, self.device))
+            guiding = open_backend(guide, self.backend, self.device, "float32" if precision == "float32" else "auto")
+            self._backend = JoinedBackend(self._backend, bundle.graphs, guiding)
             self._estimator = PaperEstimator(self._hand, list(self.objects.values()), hand, list(objects.values()))
         else:
-            self._estimator = CompactEstimator(self._hand, list(self.objects.values()))
+            self._estimator = CompactEstimator(self._hand, list(self.objects.values()), bundle.added)
 
     def warm_up(self) -> None:
         """Run every stage once, so that the first real request is as quick as the rest."""
@@ -104,7 +109,9 @@ class Predictor:
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:
         pose = (held.rotation, held.translation)
-        return measure_contact(hand.vertices, hand.faces, self._parts, self._surfaces[held.name], *pose, threshold)
+        return measure_contact(
+            hand.vertices, hand.faces, self._parts, surface_of(self.objects[held.name]), *pose, threshold
+        )
 
     def _steps(self, job: Job) -> Steps[Prediction]:
         options, (x0, y0, x1, y1), (fx, fy, cx, cy) = job.options, job.box, job.camera.intrinsics

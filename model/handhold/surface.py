@@ -1,5 +1,9 @@
 """Exact signed distances to a template's triangles."""
 
+import math
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
 import igl
 import numpy as np
 
@@ -8,6 +12,7 @@ from handhold.templates import Template
 from handhold.triangles import area_vectors, sum_at, unit
 
 ON_SURFACE = 1e-9  # metres
+CELL = 0.006  # metres
 CORNER_BITS = np.array([1, 2, 4])
 
 
@@ -20,6 +25,28 @@ class Surface:
         self._normals = _pseudonormals(self._vertices, self._faces).astype(np.float32)
         self._tree = igl.AABB()
         self._tree.init(self._vertices, self._faces)
+        self._low = self._vertices.min(0) - 2 * CELL
+        self._last = np.ceil(np.ptp(self._vertices, axis=0) / CELL) + 4
+        self._strides = np.array([(self._last[1] + 1) * (self._last[2] + 1), self._last[2] + 1, 1])
+
+    @cached_property
+    def _grid(self) -> Floats:
+        """Signed distances at the corners of cubes that fill a box around the mesh, flattened."""
+        return self.query(self._low + CELL * np.indices((self._last + 1).astype(int)).reshape(3, -1).T)[0]
+
+    def within(self, points: Floats, limit: float) -> tuple[Ints, Floats, Floats]:
+        """Rows (K,) of `points` (N, 3) and `query`'s answer for them. Far points are most of the work, and left out.
+
+        The rows hold every point whose signed distance is at most `limit`, and the point with the least.
+        """
+        places = (points - self._low) / CELL
+        boxed = np.minimum(np.maximum(places, 0), self._last)  # no farther from the mesh than the point itself
+        nodes = np.rint(boxed)
+        known = self._grid[(nodes @ self._strides).astype(np.intp)]
+        offsets, best = boxed - nodes, known.argmin()
+        limit = max(limit, known[best] + CELL * math.dist(places[best], nodes[best]))
+        rows = np.flatnonzero(known - CELL * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) <= limit + ON_SURFACE)
+        return rows, *self.query(points[rows])
 
     def query(self, points: Floats) -> tuple[Floats, Floats]:
         """Signed distances (N,), negative inside, and outward unit directions (N, 3) for finite points (N, 3).
@@ -35,6 +62,16 @@ class Surface:
         distances = np.copysign(np.sqrt(squared), np.einsum("ij,ij->i", offsets, normals))
         away = (squared > ON_SURFACE**2)[:, None]
         return distances, np.divide(offsets, distances[:, None], out=normals.astype(np.float64), where=away)
+
+
+_surfaces = WeakKeyDictionary[Template, Surface]()
+
+
+def surface_of(template: Template) -> Surface:
+    """Built once for each template, and kept as long as that is."""
+    if template not in _surfaces:
+        _surfaces[template] = Surface(template)
+    return _surfaces[template]
 
 
 def _pseudonormals(vertices: Floats, faces: Ints) -> Floats:

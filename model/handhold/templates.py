@@ -54,6 +54,16 @@ class Template:
         return extents
 
     @property
+    def centre(self) -> Floats:
+        """The middle (3,) of the box along the model frame's axes."""
+        middle: Floats = (self.vertices.min(0) + self.vertices.max(0)) / 2
+        return middle
+
+    def centred(self) -> "Template":
+        """The same mesh, without symmetries, in a frame whose origin is `centre`."""
+        return Template(self.name, self.vertices - self.centre, self.faces)
+
+    @property
     def corners(self) -> Floats:
         """The corners (8, 3) of the box along the model frame's axes."""
         return box_corners(self.vertices)
@@ -70,8 +80,8 @@ class Template:
 
 
 def save_templates(path: Path | str, templates: Mapping[str, Template] | Iterable[Template]) -> None:
-    """Write one pickle-free npz file, sorted by name."""
-    ordered = sorted(templates.values() if isinstance(templates, Mapping) else templates, key=lambda t: t.name)
+    """Write one pickle-free npz file. A network knows its objects by their order in it."""
+    ordered = list(templates.values() if isinstance(templates, Mapping) else templates)
     with Path(path).open("wb") as file:
         np.savez_compressed(
             file,
@@ -84,7 +94,7 @@ def save_templates(path: Path | str, templates: Mapping[str, Template] | Iterabl
 
 
 def load_templates(path: Path | str) -> dict[str, Template]:
-    """Read what `save_templates` wrote: float32 vertices and int32 faces, in the order of the names."""
+    """Read what `save_templates` wrote: float32 vertices and int32 faces."""
     try:
         with Path(path).open("rb") as file, np.load(file) as data:
             all_faces = np.split(data["faces"], np.cumsum(data["face_counts"])[:-1])

@@ -19,6 +19,9 @@ def serve(
     model: Annotated[Path | None, _option("MODEL", "A bundle's folder, instead of the shipped one.")] = None,
     backend: Annotated[Literal["auto", "onnx", "torch"], _option("BACKEND", "What runs the network.")] = "auto",
     device: Annotated[Literal["auto", "cpu", "cuda"], _option("DEVICE", "cuda refuses to start without it.")] = "auto",
+    precision: Annotated[
+        Literal["auto", "float32"], _option("PRECISION", "auto is the quickest that the bundle has for the device.")
+    ] = "auto",
     mano: Annotated[Path | None, _option("MANO", "MANO_RIGHT.pkl, or a mesh in its topology, for its faces.")] = None,
     max_batch: Annotated[int, _option("MAX_BATCH", "The most requests that run together.")] = Settings.max_batch,
     max_queue: Annotated[int, _option("MAX_QUEUE", "Requests in flight; more get 429.")] = Settings.max_queue,
@@ -49,4 +52,8 @@ def serve(
     from handhold_app.server import run
     from handhold_app.service import Service
 
-    run(Service(Predictor(model=model, backend=backend, device=device, mano=mano), settings), host, port)
+    run(
+        Service(Predictor(model=model, backend=backend, device=device, mano=mano, precision=precision), settings),
+        host,
+        port,
+    )

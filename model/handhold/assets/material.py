@@ -1,7 +1,6 @@
 """Build the folder of material that scenes are rendered from and that training starts from."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,8 @@ from tqdm import tqdm
 from handhold.arrays import Floats
 from handhold.assets.photos import label_photos
 from handhold.assets.pretrained import LandmarkNetwork, imagenet_encoder
+from handhold.errors import InputError
+from handhold.images import load_image
 from handhold.network.config import PATCHES
 from handhold.scenes.grasps import DistanceField, Grasper, Grasps
 from handhold.scenes.rig import RIG_FILE, Rig
@@ -41,6 +42,11 @@ def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
     points *= half
     points[:, 0] += rng.choice([0, 0, 0, 2.0]) * points[:, 2] ** 2
     return trimesh.Trimesh(points, sphere.faces, process=False)
+
+
+def projected_uv(mesh: trimesh.Trimesh) -> Floats:
+    """Texture coordinates (V, 2) for a centred mesh that has none."""
+    return np.asarray(0.5 + mesh.vertices @ [[1.9, 1.1], [-1.9, 1.1], [0, 2.4]])
 
 
 def distance_field(template: Template, step: float = 0.003) -> DistanceField:
@@ -94,7 +100,7 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
         _texture(scan).save(output / "textures" / f"{name}.jpg", quality=92)
     made_up = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)]
     uvs = [scan.visual.uv * [1, -1] + [0, 1] for scan in known]  # type: ignore[union-attr]
-    uvs += [0.5 + mesh.vertices @ [[1.9, 1.1], [-1.9, 1.1], [0, 2.4]] for mesh in made_up]
+    uvs += map(projected_uv, made_up)
     save_shapes(known + made_up, uvs, output)
     (output / "objects.json").write_text(json.dumps(list(templates)))
     solids = [*templates.values(), *(Template("", mesh.vertices, mesh.faces) for mesh in made_up)]
@@ -108,8 +114,13 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
 
 def copy_backgrounds(panoramas: Path, output: Path) -> None:
     (output / "backgrounds").mkdir(exist_ok=True)
-    for path in panoramas.glob("*.jpg"):
-        shutil.copyfile(path, output / "backgrounds" / path.name)
+    paths = sorted(path for path in panoramas.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if not paths:
+        raise InputError("no_images", f"{panoramas} holds no JPEG or PNG file.")
+    for number, path in enumerate(paths):
+        image = Image.fromarray(load_image(path))
+        image.thumbnail((1024, 1024))
+        image.save(output / "backgrounds" / f"{number:04}.jpg", quality=90)
 
 
 def build_starting_points(hand_photos: Path, mediapipe_wheel: Path, output: Path) -> None:

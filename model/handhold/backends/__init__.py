@@ -11,28 +11,30 @@ _log = logging.getLogger(__name__)
 _BACKENDS = {"onnx": ("OnnxBackend", "handhold[cpu] or handhold[gpu]"), "torch": ("TorchBackend", "handhold[torch]")}
 
 
-def _open(name: str, bundle: Bundle, device: str) -> Backend:
+def _open(name: str, bundle: Bundle, device: str, precision: str) -> Backend:
     kind, extra = _BACKENDS[name]
     try:
-        backend: Backend = getattr(import_module(f"handhold.backends.{name}"), kind)(bundle, device)
+        backend: Backend = getattr(import_module(f"handhold.backends.{name}"), kind)(bundle, device, precision)
     except ImportError as error:
         raise ModelError(f"The {name} backend is not installed ({error}). Install {extra}.") from error
     return backend
 
 
-def open_backend(bundle: Bundle, backend: str, device: str) -> Backend:
+def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "auto") -> Backend:
     """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that cannot start on `device`."""
     if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
         raise ModelError(
             f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
         )
+    if precision not in ("auto", *bundle.precisions):
+        raise ModelError(f"This model's precisions are auto, {', '.join(bundle.precisions)}. Got {precision!r}.")
     if backend != "auto":
-        return _open(backend, bundle, device)
+        return _open(backend, bundle, device, precision)
     try:
-        return _open("onnx", bundle, device)
+        return _open("onnx", bundle, device, precision)
     except Exception as first:  # ONNX Runtime's errors share no other base
         try:
-            fallback = _open("torch", bundle, device)
+            fallback = _open("torch", bundle, device, precision)
         except ModelError as second:
             raise ModelError(f"{first} {second}") from first
         _log.warning("Falling back to PyTorch: %s", first)

@@ -7,7 +7,7 @@ class JoinedBackend:
     """Runs `graphs` on `main` and all others on `other`, and goes by the name and device of `main`."""
 
     def __init__(self, main: Backend, graphs: list[str], other: Backend) -> None:
-        self.name, self.device = main.name, main.device
+        self.name, self.device, self.precision = main.name, main.device, main.precision
         self.main, self._graphs, self._other = main, graphs, other
 
     def run(self, graph: str, inputs: Arrays) -> Arrays:

@@ -6,20 +6,22 @@ from functools import partial
 import torch
 
 from handhold.backends.protocol import Arrays
-from handhold.bundle import WEIGHTS_FILE, Bundle
+from handhold.bundle import WEIGHTS_FILE, Bundle, added_graph, added_weights
 from handhold.errors import ModelError
-from handhold.network.compact import load_network
-from handhold.network.graphs import GRAPHS, Named
+from handhold.network.compact import load_added, load_network
+from handhold.network.graphs import GRAPHS, OBJECT_GRAPHS, Named
 from handhold.network.paper import load_paper_network
 from handhold.network.paper_config import PAPER_NAMES
 
 
 class TorchBackend:
-    name = "torch"
+    name, precision = "torch", "float32"
     network: torch.nn.Module
     _graphs: dict[str, Callable[[Named], Named]]
 
-    def __init__(self, bundle: Bundle, device: str) -> None:
+    def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
+        if precision not in ("auto", self.precision):
+            raise ModelError(f"The torch backend runs in float32 only. Use the onnx backend for {precision}.")
         if device == "cuda" and not torch.cuda.is_available():
             raise ModelError(
                 "PyTorch cannot use CUDA here. Install a CUDA build on a machine with an NVIDIA card, or use the CPU."
@@ -32,6 +34,9 @@ class TorchBackend:
             self.network = compact = load_network(bundle.folder / WEIGHTS_FILE)
             self._graphs = {name: partial(function, compact) for name, function in GRAPHS.items()}
         self.network.to(self.device)
+        for number in range(1, bundle.added + 1):
+            added = load_added(bundle.folder / added_weights(number)).to(self.device)
+            self._graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}
 
     def run(self, graph: str, inputs: Arrays) -> Arrays:
         with torch.inference_mode():

@@ -1,6 +1,7 @@
 """The `compact` network: four stages, with crops taken between them."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors.torch import load_file
@@ -33,22 +34,38 @@ def set_meshes(stage: GraspStage, hand: HandModel, templates: list[Template]) ->
         stage.template_neighbours[index] = neighbour_table(faces, 1000, NEIGHBOURS)
 
 
-class CompactNetwork(nn.Module):
+class ObjectNetwork(nn.Module):
+    """The stages that depend on the objects. An added object has its own."""
+
     def __init__(self, objects: int) -> None:
         super().__init__()
-        self.locator = Locator(objects)
-        self.hand = HandStage()
         self.object = ObjectStage(objects)
         self.grasp = GraspStage(objects)
 
 
-def load_network(weights: Path) -> CompactNetwork:
-    """The network of a bundle's or a training run's weights file, ready for inference."""
-    state = {
-        name.removeprefix("network."): value
-        for name, value in load_file(weights).items()
-        if name.startswith("network.")
-    }
-    network = CompactNetwork(len(state["grasp.templates"]))
+class CompactNetwork(ObjectNetwork):
+    def __init__(self, objects: int) -> None:
+        super().__init__(objects)
+        self.locator = Locator(objects)
+        self.hand = HandStage()
+
+
+_Network = TypeVar("_Network", bound=ObjectNetwork)
+
+
+def _load(kind: type[_Network], weights: Path) -> _Network:
+    saved = load_file(weights)
+    state = {name.removeprefix("network."): value for name, value in saved.items() if name.startswith("network.")}
+    network = kind(len(state["grasp.templates"]))
     network.load_state_dict(state)
     return network.eval()
+
+
+def load_network(weights: Path) -> CompactNetwork:
+    """The network of a bundle's or a training run's weights file, ready for inference."""
+    return _load(CompactNetwork, weights)
+
+
+def load_added(weights: Path) -> ObjectNetwork:
+    """The stages of one added object, ready for inference."""
+    return _load(ObjectNetwork, weights)

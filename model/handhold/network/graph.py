@@ -21,7 +21,8 @@ def _sum_neighbours(nodes: Tensor, neighbours: Tensor) -> Tensor:
     table = pad(nodes, (0, 0, 0, 1)).flatten(0, 1)
     if nodes.is_cuda:  # far quicker there than gathering short rows, but ONNX has no such operator
         return nn.functional.embedding_bag(rows.mT.flatten(0, 1), table, mode="sum").view_as(nodes)
-    return table.index_select(0, rows.flatten()).view(batch, -1, count, channels).sum(1).to(nodes.dtype)
+    gathered = table.index_select(0, rows.flatten()).view(batch, rows.shape[1], count * channels)
+    return (table.new_ones(1, rows.shape[1]) @ gathered).view_as(nodes).to(nodes.dtype)  # quicker than a sum
 
 
 class _NeighbourSum(torch.autograd.Function):
@@ -63,11 +64,14 @@ class GraphConv(nn.Module):
         self.averaged = averaged
 
     def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:
-        own = nn.functional.linear(nodes, self.first.weight)
-        others = sum_neighbours(own, neighbours)
-        if self.averaged:
-            others = others / (neighbours < nodes.shape[1]).sum(2, keepdim=True).to(own.dtype)
-        outputs: Tensor = self.second((own + others + self.first.bias.to(own.dtype)).relu())
+        if self.averaged:  # half of the bias arrives through the neighbours' mean
+            own = nn.functional.linear(nodes, self.first.weight, self.first.bias / 2)
+            share = (neighbours < nodes.shape[1]).sum(2, keepdim=True).to(own.dtype).reciprocal()
+            total = own + sum_neighbours(own, neighbours) * share
+        else:
+            own = nn.functional.linear(nodes, self.first.weight)
+            total = own + sum_neighbours(own, neighbours) + self.first.bias.to(own.dtype)
+        outputs: Tensor = self.second(total.relu())
         return outputs
 
 

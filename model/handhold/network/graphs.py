@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from handhold.network.compact import CompactNetwork
+from handhold.network.compact import CompactNetwork, ObjectNetwork
 from handhold.network.config import HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE
 from handhold.network.grasp_stage import Pair
 from handhold.network.rotations import evenly_spread
@@ -26,20 +26,16 @@ def _hand(network: CompactNetwork, inputs: Named) -> Named:
     return dict(network.hand(_image(inputs["image"]), inputs["tan"])[0]._asdict())
 
 
-def _object(network: CompactNetwork, inputs: Named) -> Named:
+def _object(network: ObjectNetwork, inputs: Named) -> Named:
     return dict(network.object(_image(inputs["image"]), inputs["tan"], inputs["prior"])._asdict())
 
 
-def _grasp(network: CompactNetwork, inputs: Named) -> Named:
+def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
     return dict(network.grasp(Pair(**inputs))._asdict())
 
 
-GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {
-    "locate": _locate,
-    "hand": _hand,
-    "object": _object,
-    "grasp": _grasp,
-}
+OBJECT_GRAPHS: dict[str, Callable[[ObjectNetwork, Named], Named]] = {"object": _object, "grasp": _grasp}
+GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"locate": _locate, "hand": _hand, **OBJECT_GRAPHS}
 
 
 @torch.no_grad()

@@ -1,28 +1,27 @@
 """The compact model's estimate: locate, look at the hand and the object, refine them together, and tidy up."""
 
+from dataclasses import replace
 from enum import IntEnum
-from functools import cache
 
 import numpy as np
 
-from handhold.arrays import Floats
-from handhold.backends.protocol import Arrays
+from handhold.bundle import added_graph
 from handhold.hand_model import HandModel
+from handhold.pipeline import confidence
 from handhold.pipeline.batching import Steps
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.given_depth import shift_to, tilted
 from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.locate import locate
-from handhold.pipeline.looks import Look, look_at_hand, look_at_object
+from handhold.pipeline.hand_look import look_at_hand
+from handhold.pipeline.locate import locate, locate_again
+from handhold.pipeline.object_look import ObjectLook, ObjectLooker
+from handhold.pipeline.pairing import STRANGE, SURPRISING, Pairing
 from handhold.pipeline.settle import Settler
 from handhold.pipeline.views import Picture
 from handhold.results import Side
-from handhold.surface import Surface
 from handhold.templates import Template
 
-_HAND_FIELDS = ("vertices", "depth_error", "reach", "reach_error", "features", "summary")
-_OBJECT_FIELDS = ("number", "rotation", "translation", "depth_error", "features", "summary")
-NEAR = 0.02  # metres; a joint's confidence is its chance of being this near
-NEAR_DEPTH = 0.1  # an object's confidence includes the chance that its depth is within this share
+TILT = 0.55  # the share of a joint's expected error that lies along the line of sight
 
 
 class Finish(IntEnum):
@@ -33,61 +32,60 @@ class Finish(IntEnum):
     SETTLED = 2
 
 
-def _chance_within(limit: float, log_error: Floats) -> Floats:
-    """That an error is below `limit`, given the log of its expected size."""
-    return np.asarray(1 - np.exp(-limit / np.exp(log_error.astype(float))))
-
-
-def _pair(hand: Look, held: Look) -> Arrays:
-    inputs = {f"hand_{name}": hand.outputs[name] for name in _HAND_FIELDS}
-    inputs |= {f"object_{name}": held.outputs[name] for name in _OBJECT_FIELDS}
-    inputs |= {"hand_tan": np.array(hand.view.tan), "object_tan": np.array(held.view.tan)}
-    return inputs | {"object_to_hand": hand.view.rotation @ held.view.rotation.T}
-
-
 class CompactEstimator:
-    def __init__(self, hand: HandModel, templates: list[Template], finish: Finish = Finish.SETTLED) -> None:
-        self._regressor, self._templates, self._finish = hand.regressor, templates, finish
+    """The last `added` of `templates` have stages of their own."""
+
+    def __init__(
+        self, hand: HandModel, templates: list[Template], added: int = 0, finish: Finish = Finish.SETTLED
+    ) -> None:
+        self._regressor, self._templates, self._finish = hand.regressor.astype(float), templates, finish
+        self._look_at_object, self._strangers = ObjectLooker(templates, added), added > 0
         self._fit, self._settle = HandFit(hand), Settler(hand)
-        self._surface = cache(Surface)
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[Estimate]:
-        sighting = yield from locate(picture, hints)
+        sighting = yield from locate(picture, hints, self._strangers)
         hand = yield from look_at_hand(self._regressor, picture, sighting, hints)
-        held = yield from look_at_object(self._templates, picture, sighting, hints)
+        held = yield from self._look_at_object(picture, sighting, hints)
+        if hand and held and hints.object_number is None:
+            held = yield from self._handled(picture, Pairing(hand, held), hints)
         found = (hand.outputs if hand else {}) | (held.outputs if held else {})
         if hand and held:
-            found |= yield "grasp", _pair(hand, held)
+            found |= yield added_graph("grasp", held.added), Pairing(hand, held).inputs()
             if self._finish is Finish.ROUGH:
                 found |= {"vertices": found["joined_vertices"], "translation": found["joined_translation"]}
                 found["rotation"] = held.outputs["rotation"]
         pose = None
         if held:
-            back = held.view.rotation.T
-            confidence = held.confidence * float(_chance_within(NEAR_DEPTH, held.outputs["depth_error"]))
-            pose = ObjectEstimate(
-                int(found["number"]), confidence, back @ found["rotation"], back @ found["translation"]
-            )
-        return self._with_hand(hand, found, pose, hints) if hand else Estimate(None, pose)
-
-    def _with_hand(self, hand: Look, found: Arrays, pose: ObjectEstimate | None, hints: Hints) -> Estimate:
-        def factor(points: Floats) -> float:
-            return float(hints.wrist_depth / (self._regressor[0] @ points)[2]) if hints.wrist_depth else 1.0
-
-        settling, vertices = self._finish is Finish.SETTLED, found["vertices"].astype(float)
-        vertices = (self._fit(vertices) if settling else vertices) @ hand.view.rotation
-        if pose:
-            rotation, translation = pose.rotation, factor(vertices) * pose.translation
-            if settling:
-                own = (factor(vertices) * vertices - translation) @ rotation
-                sight = translation @ rotation / np.linalg.norm(translation)
-                own, shift = self._settle(
-                    own, self._surface(self._templates[pose.number]), sight, float(found["touching"])
-                )
-                vertices, translation = own @ rotation.T + translation, translation + rotation @ shift
-            pose = ObjectEstimate(pose.number, pose.confidence, rotation, translation)
-        vertices = factor(vertices) * vertices
-        near = _chance_within(NEAR, found["joint_error"])
-        confidence = hand.confidence * float(_chance_within(2 * NEAR, found["joint_error"]).mean())
+            rotation, centre = (held.view.rotation.T @ found[name] for name in ("rotation", "translation"))
+            translation = centre - rotation @ self._look_at_object.origins[held.number]
+            pose = ObjectEstimate(held.number, confidence.of_object(held, found["translation"]), rotation, translation)
+        if not hand:
+            return Estimate(None, pose)
+        vertices = found["vertices"].astype(float) @ hand.view.rotation
+        if hints.wrist_depth:
+            depth_error = np.exp(found["depth_error"]) * hints.wrist_depth  # the object's, if there is one
+            tilt_error = TILT * np.exp(found["joint_error"]).mean()
+            vertices = tilted(vertices, self._regressor, hints.wrist_depth, depth_error, tilt_error)
+        if self._finish is Finish.SETTLED:
+            vertices = self._fit(vertices, hand.left)
+            if pose:
+                vertices, pose = self._settle(vertices, pose, self._templates[pose.number], float(found["touching"]))
+        if hints.wrist_depth and pose:
+            shift = shift_to(vertices, self._regressor, hints.wrist_depth)
+            vertices, pose = vertices + shift, replace(pose, translation=pose.translation + shift)
+        elif hints.wrist_depth:  # with nothing to measure it against, the hand's size gives way
+            vertices = vertices * hints.wrist_depth / (self._regressor[0] @ vertices[:, 2])
         side: Side = "left" if hand.left else "right"
-        return Estimate(HandEstimate(side, confidence, vertices, self._regressor @ vertices, near), pose)
+        sure, near = confidence.of_hand(hand), confidence.of_joints(hand)
+        return Estimate(HandEstimate(side, sure, vertices, self._regressor @ vertices, near), pose)
+
+    def _handled(self, picture: Picture, first: Pairing, hints: Hints) -> Steps[ObjectLook | None]:
+        """If the object's depth does not suit the hand, look for another beside the hand."""
+        if abs(first.surprise) < SURPRISING:
+            return first.held
+        sighting = yield from locate_again(picture, first.hand.circle, first.held.circle, hints)
+        other = yield from self._look_at_object(picture, sighting, hints)
+        if other and other.number != first.held.number and abs(Pairing(first.hand, other).surprise) < SURPRISING:
+            return other
+        # An object that is too near may be in a child's hand. No hand is large enough for one that is far too far.
+        return first.held if first.surprise < STRANGE else None

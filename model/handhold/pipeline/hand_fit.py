@@ -4,6 +4,8 @@ import numpy as np
 
 from handhold.arrays import Floats
 from handhold.hand_model import HandModel
+from handhold.mirrors import MIRROR
+from handhold.pipeline.skinning import skinned
 from handhold.skeleton import BONE_JOINTS, PARENTS
 
 
@@ -18,7 +20,7 @@ def _rotations(covariances: Floats) -> Floats:
 class HandFit:
     """Where the network is unsure it averages poses, which shortens and thins fingers. This undoes that."""
 
-    PLAY = 0.05  # by how much a bone's length may differ from its share of the hand
+    PLAY = 0.08  # by how much a bone's length may differ from its share of the hand
 
     def __init__(self, hand: HandModel) -> None:
         self._rest, self._weights = hand.vertices.astype(float), hand.weights.astype(float)
@@ -30,8 +32,11 @@ class HandFit:
         self._pivots = joints[list(BONE_JOINTS)]
         self._bones = joints - joints[list(PARENTS)]
 
-    def __call__(self, vertices: Floats) -> Floats:
-        """The nearest possible right hand (778, 3) to `vertices`."""
+    def __call__(self, vertices: Floats, left: bool) -> Floats:
+        """The nearest possible hand (778, 3) to `vertices`."""
+        return self._right(vertices @ MIRROR) @ MIRROR if left else self._right(vertices)
+
+    def _right(self, vertices: Floats) -> Floats:
         joints = self._regressor @ vertices
         lengths, rest_lengths = (
             np.linalg.norm(joints - joints[list(PARENTS)], axis=1)[1:],
@@ -51,6 +56,4 @@ class HandFit:
             starts[bones] -= slip * (1 - allowed / np.maximum(allowed, np.linalg.norm(slip, axis=1, keepdims=True)))
         linear = size * rotations
         shifts = starts - np.einsum("kij,kj->ki", linear, self._pivots)
-        fitted: Floats = np.einsum("vij,vj->vi", (self._weights @ linear.reshape(16, 9)).reshape(-1, 3, 3), self._rest)
-        fitted += self._weights @ shifts
-        return fitted
+        return skinned(self._rest, self._weights, np.concatenate([linear, shifts[..., None]], 2))

@@ -15,7 +15,9 @@ from handhold.pipeline.views import Circle, Picture
 
 _LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
 _CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
-SMALL = 0.5  # a subject that fills less of the window than this is located again, in a window of its own
+APART = 0.8  # an object is half as likely the handled one when it is this far from the hand, in their summed radii
+AROUND = 1.9  # the window of a second search, in radii of the hand
+SMALL = 0.62  # a subject that fills less of the window than this is located again, in a window of its own
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,22 @@ def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floa
     return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
 
 
-def _read(maps: Arrays, window: Circle, hints: Hints) -> Sighting:
+def _read(maps: Arrays, window: Circle, hints: Hints, passed: Circle | None = None) -> Sighting:
+    """`passed` is around an object that is not the handled one."""
     hand, hand_shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
-    cell_names, handled = softmax(maps["name_cells"], 0), expit(maps["handled_cells"][0])
-    if hints.object_number is None:
-        scores = handled * (1.02 - cell_names[-1])
+    cell_names, scores = softmax(maps["name_cells"], 0), expit(maps["handled_cells"][0])
+    if hints.object_number is not None and hints.object_number < len(cell_names) - 1:
+        scores = (scores + 0.05) * (cell_names[hints.object_number] + 0.01)
     else:
-        scores = (handled + 0.05) * (cell_names[hints.object_number] + 0.01)
+        scores = scores * (1.3 - cell_names[-1])
+    centres = window.centre[:, None] + window.radius * (_CELLS + maps["object_circles"][:2].reshape(2, -1))
+    if maps["hand_present"] > 0:
+        radii = window.radius * np.exp(maps["object_circles"][2].ravel())
+        apart = np.linalg.norm(centres - hand.centre[:, None], axis=0) / (hand.radius + radii)
+        scores = scores / (1 + (apart / APART) ** 4).reshape(scores.shape)
+    if passed:
+        same = np.linalg.norm(centres - passed.centre[:, None], axis=0) < 0.5 * passed.radius
+        scores = np.where(same.reshape(scores.shape), 0, scores)
     held, object_shares = _vote(scores, maps["object_circles"], window)
     local_names = np.log(cell_names.reshape(len(cell_names), -1) @ object_shares + 1e-4)
     return Sighting(
@@ -56,16 +67,18 @@ def _read(maps: Arrays, window: Circle, hints: Hints) -> Sighting:
         hand,
         maps["hand_circles"][3:].reshape(2, -1) @ hand_shares,
         float(maps["hand_cells"][1].ravel() @ hand_shares),
-        log_softmax((log_softmax(maps["handled_name"]) + local_names) / 2),
+        log_softmax(local_names if passed else (log_softmax(maps["handled_name"]) + local_names) / 2),
         held,
     )
 
 
-def locate(picture: Picture, hints: Hints) -> Steps[Sighting]:
+def locate(picture: Picture, hints: Hints, strangers: bool) -> Steps[Sighting]:
+    """With `strangers`, the bundle has added objects, which the locator sees only as handled things."""
     window = picture.whole
     for _ in range(3):
         sighting = _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints)
-        has_object = hints.object_number is not None or (not hints.no_object and sighting.names[-1] < np.log(0.7))
+        seen = strangers or sighting.names[-1] < np.log(0.7)
+        has_object = hints.object_number is not None or (seen and not hints.no_object)
         has_hand = hints.side is not None or sighting.hand_score > -2 or not has_object
         circles = [sighting.hand] * has_hand + [sighting.object] * bool(has_object)
         corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
@@ -74,3 +87,9 @@ def locate(picture: Picture, hints: Hints) -> Steps[Sighting]:
             break
         window = Circle(Circle.around(corners).centre, max(1.3 * half, 48))
     return sighting
+
+
+def locate_again(picture: Picture, hand: Circle, passed: Circle, hints: Hints) -> Steps[Sighting]:
+    """Look close around `hand` for another object than the one in `passed`."""
+    window = Circle(hand.centre, AROUND * hand.radius)
+    return _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints, passed)

@@ -9,7 +9,8 @@ from handhold.hand_model import HandModel
 from handhold.mirrors import MIRROR, mirrored_pose
 from handhold.network.paper_config import DEPTH_REACH, LIXELS, SIZE
 from handhold.pipeline.batching import Steps
-from handhold.pipeline.compact import NEAR, CompactEstimator
+from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.confidence import NEAR, chance_within
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper_crop import box_around, crop_matrix, from_lixels, squared, whole_box
 from handhold.pipeline.views import Picture
@@ -65,7 +66,7 @@ class PaperEstimator:
         vertices, joints = (from_lixels(points, matrix, depth) for points in (lixels, self._regressor @ lixels))
         lixel_size = np.r_[SIZE * depth / matrix.diagonal()[:2], 2 * DEPTH_REACH] / LIXELS
         spread = np.abs(self._regressor) @ np.linalg.norm(found["spread"] * lixel_size, axis=1)
-        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, 1 - np.exp(-NEAR / spread))
+        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, chance_within(NEAR, spread))
         if number is None:
             return Estimate(hand, None)
         pose = found["rotation"].astype(float), found["translation"] + joints[0] * depth / joints[0, 2]

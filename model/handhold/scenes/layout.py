@@ -81,7 +81,8 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
     count, device, known = len(kind), kind.device, len(library.names)
     size = (count, THINGS - 1)
     present = torch.rand(size, device=device) < centre.new_tensor([0.55, 0.4, 0.4])
-    real = (torch.rand(size, device=device) < centre.new_tensor([0.75, 0.6, 0])) & (kind != EMPTY)[:, None]
+    often = min(1, known / 16) * centre.new_tensor([0.75, 0.6, 0])  # a prop is seldom a twin of the handled thing
+    real = (torch.rand(size, device=device) < often) & (kind != EMPTY)[:, None]
     real &= ((kind != BARE) & (kind != PHOTO) | chance(0.3, (count,), device))[:, None]
     shape = torch.where(
         real,

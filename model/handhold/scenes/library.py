@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +47,19 @@ class Library:
         self.gestures = Grasper(self.rig).gestures(24 * variety)
         self._cut_skin()
         self._paint(material, variety, seed)
-        with np.load(material / "photos.npz") as labels:
-            coverage, self.photo_landmarks, self.photo_left = (
-                torch.from_numpy(labels[name]).to(device) for name in ("coverage", "landmarks", "left")
+        self._material = material
+
+    @cached_property
+    def photos(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Real hands: RGB and coverage (N, 4, S, S) uint8, landmarks (N, 21, 2), and which are left ones (N,)."""
+        with np.load(self._material / "photos.npz") as labels:
+            coverage, landmarks, left = (
+                torch.from_numpy(labels[name]).to(self.device) for name in ("coverage", "landmarks", "left")
             )
         side = coverage.shape[-1]
-        photos = torch.from_numpy(_read(material / "photos.jpg")).to(device).view(-1, side, 8, side, 3)
-        self.photos = torch.cat([photos.permute(2, 0, 4, 1, 3).flatten(0, 1)[: len(coverage)], coverage[:, None]], 1)
+        sheet = torch.from_numpy(_read(self._material / "photos.jpg")).to(self.device).view(-1, side, 8, side, 3)
+        colours = sheet.permute(2, 0, 4, 1, 3).flatten(0, 1)[: len(coverage)]
+        return torch.cat([colours, coverage[:, None]], 1), landmarks, left
 
     def _cut_skin(self) -> None:
         """Split the arm's vertices along the seam between the two halves of the skin sheet."""
@@ -93,13 +100,16 @@ class Library:
                 self.textures[index] = torch.from_numpy(texture)
 
     def any_texture(self, kind: str, count: int) -> Tensor:
-        """Random indices (count,) of "skin", "cloth" or "clutter" textures."""
+        """Random indices (count,) of "print", "skin", "cloth" or "clutter" textures."""
         return torch.randint(*self._ranges[kind], (count,), device=self.device)
 
     def texture_for(self, shape: Tensor) -> Tensor:
-        """A texture for each shape (N,): one of its prints if it is known, anything otherwise."""
+        """A texture for each shape (N,): one of its prints if it is known, otherwise anything, even a known one's."""
         fabric, anything = self.any_texture("cloth", len(shape)), self.any_texture("clutter", len(shape))
         other = torch.where(torch.rand(len(shape), device=self.device) < 0.5, fabric, anything)
+        other = torch.where(
+            torch.rand(len(shape), device=self.device) < 0.15, self.any_texture("print", len(shape)), other
+        )
         return torch.where(shape < len(self.names), shape * PRINTS + torch.randint_like(shape, PRINTS), other)
 
     def sample(self, texture: Tensor, uv: Tensor) -> Tensor:

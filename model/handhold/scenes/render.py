@@ -100,16 +100,17 @@ def _backgrounds(library: Library, count: int, size: int) -> Tensor:
 def _photos(library: Library, backgrounds: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Real hands over `backgrounds`: the images, the hands' masks, landmarks (B, 21, 2) from −1 to 1, and sides."""
     count, device = len(backgrounds), library.device
-    rows = torch.randint(len(library.photos), (count,), device=device)
+    pixels, marks, left = library.photos
+    rows = torch.randint(len(pixels), (count,), device=device)
     zoom, angle = log_uniform(0.7, 1.3, (count,), device), uniform(-torch.pi, torch.pi, (count,), device)
     shift = uniform(-0.15, 0.15, (count, 2), device)
-    photos, maps = _placed(library.photos[rows], zoom, angle, shift, backgrounds.shape[-1], "border")
-    landmarks = (library.photo_landmarks[rows] - shift[:, None]) @ maps[..., :2] / zoom[:, None, None] ** 2
+    photos, maps = _placed(pixels[rows], zoom, angle, shift, backgrounds.shape[-1], "border")
+    landmarks = (marks[rows] - shift[:, None]) @ maps[..., :2] / zoom[:, None, None] ** 2
     mirrored = maps[:, 0, 0] * maps[:, 1, 1] < maps[:, 0, 1] * maps[:, 1, 0]
     inner = (2.5 * avg_pool2d(photos[:, 3:], 7, 1, 3, count_include_pad=False) - 1.5).clamp(0, 1)
     tint = (0.1 * torch.randn(count, 3, 1, 1, device=device)).exp() * log_uniform(0.4, 1.4, (count, 1, 1, 1), device)
     images = torch.lerp(backgrounds, photos[:, :3] ** 2 * tint, inner.maximum(chance(0.15, (count, 1, 1, 1), device)))
-    return images, inner[:, 0] > 0.5, landmarks, library.photo_left[rows] ^ mirrored
+    return images, inner[:, 0] > 0.5, landmarks, left[rows] ^ mirrored
 
 
 @torch.no_grad()

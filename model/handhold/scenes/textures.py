@@ -57,10 +57,20 @@ def _write(rng: Generator, image: Pixels) -> None:
         )
 
 
+def _mottled(rng: Generator) -> Pixels:
+    """Stands in for a photograph: sharp-edged blotches of a few colours, with detail at every scale."""
+    image = np.full((SIZE, SIZE, 3), _colour(rng), np.float32)
+    for bumps in rng.choice([2, 3, 5, 9, 20], (4, 2)).tolist():
+        np.copyto(image, np.array(_colour(rng), np.float32), where=noise(rng, *bumps) > rng.uniform(0, 1.5))
+    return to_pixels(image * np.exp(sum(rng.uniform(0, 0.2) * noise(rng, bumps) for bumps in (5, 16, 50, 150))))
+
+
 def clutter(rng: Generator, panoramas: list[Pixels]) -> Pixels:
-    """A view into a panorama, more or less covered with panels, poles, cables and writing."""
+    """A view into a panorama, if there are any, more or less covered with panels, poles, cables and writing."""
 
     def view() -> Pixels:
+        if not panoramas:
+            return _mottled(rng)
         return _cut(rng, panoramas[rng.integers(len(panoramas))], 0.3, 1.3, 0.25)
 
     image = view() if rng.random() < 0.88 else np.full((SIZE, SIZE, 3), _colour(rng), np.uint8)

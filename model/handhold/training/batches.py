@@ -132,13 +132,14 @@ def _jittered(centre: Tensor, radius: Tensor, amount: float) -> tuple[Tensor, Te
     return centre + amount * noise[:, :2] * radius[:, None], radius * (amount * noise[:, 2]).exp()
 
 
-def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
+def hand_batch(scenes: Scenes, wrong_from: int) -> HandBatch:
+    """Crops before row `wrong_from` are all mirrored the right way."""
     count, device = len(scenes.tan), scenes.tan.device
     centre, radius, direction = hand_circle(scenes.joints)
     centre, radius = _jittered(centre, radius, 0.13)
     direction = direction + torch.randn_like(direction) * uniform(0.05, 0.45, (count, 1), device)
-    wrong = chance(WRONG_SIDE_SHARE * count / (count - paired), (count,), device) & (
-        torch.arange(count, device=device) >= paired
+    wrong = chance(WRONG_SIDE_SHARE * count / max(1, count - wrong_from), (count,), device) & (
+        torch.arange(count, device=device) >= wrong_from
     )
     view = view_rotation(centre, torch.atan2(-direction[:, 0], direction[:, 1]), scenes.left ^ wrong)
     tan = HAND_MARGIN * radius
@@ -155,7 +156,7 @@ def _hand_batch(scenes: Scenes, paired: int) -> HandBatch:
     )
 
 
-def _object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
+def object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
     count, device, none = len(scenes.tan), library.device, len(library.names)
     centres, radii = _thing_circles(scenes, library)
     centre, radius = _jittered(centres[:, 0], radii[:, 0], 0.11)
@@ -189,6 +190,6 @@ def draw_batch(scenes: Scenes, library: Library, size: int) -> Batch:
     things = draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
     return Batch(
         _locator_batch(scenes[draw(1.0 + (kind == EMPTY), size)], library),
-        _hand_batch(scenes[torch.cat([both, hands])], paired),
-        _object_batch(scenes[torch.cat([both, things])], library),
+        hand_batch(scenes[torch.cat([both, hands])], paired),
+        object_batch(scenes[torch.cat([both, things])], library),
     )

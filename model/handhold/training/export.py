@@ -10,11 +10,11 @@ from handhold.hand_model import HandModel
 from handhold.network.compact import GEOMETRY, load_network
 from handhold.network.graphs import GRAPHS, example_inputs
 from handhold.network.paper import is_paper_state, load_paper_network
+from handhold.staging import staged_bundle
 from handhold.templates import load_templates
 from handhold.training import checkpoint
 from handhold.training.onnx_graphs import write_graph
 from handhold.training.paper.export import write_bundle
-from handhold.training.staging import staged_bundle
 
 
 def export(run: Path, meshes: Path, output: Path) -> float:
@@ -35,7 +35,13 @@ def export(run: Path, meshes: Path, output: Path) -> float:
         network = load_network(folder / WEIGHTS_FILE)
         examples = [example_inputs(network, batch) for batch in (2, 1, 3)]
         worst = max(
-            write_graph(network, partial(function, network), [e[graph] for e in examples], folder / f"{graph}.onnx")
+            write_graph(
+                network,
+                partial(function, network),
+                [e[graph] for e in examples],
+                folder / f"{graph}.onnx",
+                folder / WEIGHTS_FILE,
+            )
             for graph, function in GRAPHS.items()
         )
     return worst

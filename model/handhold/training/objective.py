@@ -11,7 +11,7 @@ from handhold.network.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pai
 from handhold.network.hand_stage import HandLixels, RoughHand, unproject
 from handhold.network.locator import Located
 from handhold.network.object_stage import RoughObject
-from handhold.training.batches import Batch, HandBatch, LocatorBatch, ObjectBatch
+from handhold.training.batches import HandBatch, LocatorBatch, ObjectBatch
 from handhold.training.crops import on_plane
 from handhold.training.losses import (
     error_likelihood,
@@ -21,6 +21,7 @@ from handhold.training.losses import (
     mesh_losses,
     silhouette_loss,
 )
+from handhold.training.optimizer import has_bfloat16
 
 Terms = dict[str, Tensor]  # names that end in "_mm" or "_deg" are only reported; the rest are summed
 FIGURES = ("_mm", "_deg")
@@ -180,7 +181,8 @@ class Objective(nn.Module):
         }
 
     def _mixed(self) -> torch.autocast:
-        return torch.autocast(self.faces.device.type, torch.bfloat16, cache_enabled=False)
+        device = self.faces.device
+        return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device), cache_enabled=False)
 
     def stages(self) -> dict[str, nn.Module]:
         """The parts that learn. No gradient passes from one to another."""
@@ -205,18 +207,19 @@ class Objective(nn.Module):
             rough = self.network.object(batch.image, batch.tan, told, batch.guess)
         return self._object_terms(rough, batch), rough
 
-    def grasp(self, name: str, batch: Batch, hand: RoughHand, held: RoughObject) -> Terms:
-        """`name` is "refined" or "ablation"."""
-        paired = len(batch.hand.tan) // 4
+    def grasp(
+        self, name: str, hands: HandBatch, things: ObjectBatch, hand: RoughHand, held: RoughObject, paired: int
+    ) -> Terms:
+        """`name` is "refined" or "ablation". The first `paired` rows of both batches show the same scenes."""
+        hands, things = HandBatch(*(v[:paired] for v in hands)), ObjectBatch(*(v[:paired] for v in things))
         rough = [
             *(hand.vertices, hand.depth_error, hand.reach, hand.reach_error, hand.features, hand.summary),
-            batch.hand.tan,
+            hands.tan,
             *(held.number, held.rotation, held.translation, held.depth_error, held.features, held.summary),
-            batch.object.tan,
-            batch.hand.view @ batch.object.view.mT,
+            things.tan,
+            hands.view @ things.view.mT,
         ]
         pair = Pair(*(value[:paired].detach() for value in rough))
         with self._mixed():
             grasp = self.stages()[name](pair)
-        true_hand = HandBatch(*(value[:paired] for value in batch.hand))
-        return self._grasp_terms(name, grasp, pair, true_hand, ObjectBatch(*(value[:paired] for value in batch.object)))
+        return self._grasp_terms(name, grasp, pair, hands, things)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from handhold.bundle import WEIGHTS_FILE
+from handhold.bundle import BATCH
 from handhold.errors import ModelError
+from handhold.lowering.deconvolution import without_deconvolutions
 
 OPSET = 18  # later ones take GridSample off the GPU
 TOLERANCE = 2e-3  # of an output's largest value
@@ -53,19 +55,26 @@ def _link_weights(model: onnx.ModelProto, weights: Path) -> onnx.ModelProto:
         if tensor.data_type != linked[value.name]:
             tensor.name += ".stored"
             graph.node.insert(0, helper.make_node("Cast", [tensor.name], [value.name], to=linked[value.name]))
+    for value in [*graph.input, *graph.output]:
+        value.type.tensor_type.shape.dim[0].dim_param = BATCH
     del graph.value_info[:], graph.metadata_props[:]
     for item in [*graph.node, *graph.input, *graph.output, *graph.initializer]:
         del item.metadata_props[:]  # stack traces
+    for node in graph.node:
+        node.name = ""
     return model
 
 
-def write_graph(network: nn.Module, function: Callable[[Named], Named], examples: list[Named], path: Path) -> float:
-    """Export `function`, whose weights are `network`'s and lie beside `path` with the prefix "network.".
+def write_graph(
+    network: nn.Module, function: Callable[[Named], Named], examples: list[Named], path: Path, weights: Path
+) -> float:
+    """Export `function`, whose weights are `network`'s and lie in `weights`, beside `path`, with the prefix "network.".
 
     It is traced on the first of `examples` and compared with PyTorch on the others. Returns the largest difference,
     relative to each output's largest value.
     """
     traced, *others = examples
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns about its own code
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists every optional package that is missing
     with torch.no_grad():
         program = torch.onnx.export(
@@ -79,7 +88,7 @@ def write_graph(network: nn.Module, function: Callable[[Named], Named], examples
             verbose=False,
         )
         assert program is not None
-        path.write_bytes(_link_weights(program.model_proto, path.with_name(WEIGHTS_FILE)).SerializeToString())
+        path.write_bytes(without_deconvolutions(_link_weights(program.model_proto, weights)).SerializeToString())
         session, worst = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), 0.0
         for inputs in others:
             outputs = session.run(None, {name: value.numpy() for name, value in inputs.items()})

@@ -6,10 +6,15 @@ import torch
 from torch import Tensor, nn
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """A CPU without these instructions is many times slower in bfloat16 than in float32."""
+    return device.type == "cuda" or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
+
+
 def _orthogonalized(matrices: Tensor) -> Tensor:
     """Matrices (N, rows ≤ columns) with their singular values brought near 1, by Newton–Schulz iteration."""
     x = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)
-    x = x.bfloat16()
+    x = x.bfloat16() if has_bfloat16(x.device) else x
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

@@ -46,7 +46,7 @@ class Step:
             streams[name].wait_stream(streams["hand"])
             streams[name].wait_stream(streams["object"])
             with on(streams[name]):
-                terms[name] = objective.grasp(name, batch, hand, held)
+                terms[name] = objective.grasp(name, batch.hand, batch.object, hand, held, len(batch.hand.tan) // 4)
         for name, stream in streams.items():
             with on(stream):
                 torch.autograd.backward([value for key, value in terms[name].items() if not key.endswith(FIGURES)])

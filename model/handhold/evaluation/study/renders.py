@@ -1,9 +1,11 @@
 """Wide renders of given grasps, as labelled frames."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from handhold.arrays import Pixels
 from handhold.datasets.frames import Frame
 from handhold.scenes.grasps import Grasps
 from handhold.scenes.layout import lay_out
@@ -11,7 +13,8 @@ from handhold.scenes.library import Library
 from handhold.scenes.render import render
 from handhold.training.crops import on_plane
 
-SIZE, CHUNK, LEAST_PIXELS = 640, 8, 400
+SIZE, CHUNK, LEAST_PIXELS = 640, 1, 400
+SEED = 987_654  # of textures, light and cameras; no training run uses it
 
 
 def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
@@ -43,3 +46,10 @@ def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
             )
             frames.append(frame)
     return frames
+
+
+def render_images(material: Path, count: int) -> list[Pixels]:
+    """Scenes of every kind, as training sees them."""
+    torch.manual_seed(0)
+    library = Library(material, torch.device("cpu"), 512)
+    return [render(library, lay_out(library, 1)).image[0].permute(1, 2, 0).contiguous().numpy() for _ in range(count)]

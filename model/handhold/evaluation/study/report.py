@@ -13,38 +13,13 @@ from handhold.datasets.photos import LABELS_FILE, open_photos
 from handhold.evaluation.scoring import Scores
 from handhold.evaluation.study.framings import GOOD, framings
 from handhold.evaluation.study.real_grasps import fit_grasps
-from handhold.evaluation.study.renders import render_frames
-from handhold.evaluation.study.trial import Trial, column
+from handhold.evaluation.study.renders import SEED, render_frames
+from handhold.evaluation.study.tables import table
+from handhold.evaluation.study.trial import Trial
 from handhold.pipeline.compact import Finish
 from handhold.scenes.grasps import Grasps
 from handhold.scenes.layout import GRASP, REACH
 from handhold.scenes.library import Library
-
-SEED = 987_654  # of textures, light and cameras; no training run uses it
-_COLUMNS = {
-    "Joints": "joints",
-    "Object": "object",
-    "Named": "named",
-    "Penetration": "penetration",
-    "Contact": "contact",
-}
-
-
-def _table(title: str, rows: Mapping[str, list[Scores]]) -> str:
-    def cell(scores: list[Scores], key: str) -> str:
-        if not len(values := column(scores, key)):
-            return "–"
-        return (
-            f"{values.mean():.2f}"
-            if key in ("named", "contact")
-            else f"{(np.median if key == 'penetration' else np.mean)(values):.1f}"
-        )
-
-    lines = [[title, "n", *_COLUMNS], ["---"] * (2 + len(_COLUMNS))]
-    lines += [
-        [name, str(len(scores)), *(cell(scores, key) for key in _COLUMNS.values())] for name, scores in rows.items()
-    ]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _draw_curves(results: Mapping[str, list[Scores]], path: Path) -> None:
@@ -101,7 +76,7 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
         "refined": Trial(bundle, Finish.REFINED),
     }
     for name, frames in sets.items():
-        yield _table(
+        yield table(
             name,
             {version: trial(frames) for version, trial in versions.items()} | {"settled, as served": results[name]},
         )
@@ -112,10 +87,10 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
     sides = {
         f"{side} hands": [s for s, f in zip(good, wide, strict=True) if f.side == side] for side in ("right", "left")
     }
-    yield _table("Framing", framed | sides)
+    yield table("Framing", framed | sides)
     yield _bone_change(good, framed["a third of the hand outside"])
     options = ("", "hand", "object", "wrist_depth")
-    yield _table(
+    yield table(
         "Told",
         {f"{name}: {told or 'nothing'}": served(sets[name], told) for name in list(sets)[:2] for told in options},
     )
@@ -123,7 +98,7 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
         "reaching": render_frames(library, grasps[torch.randperm(len(grasps))[: 5 * each]], REACH),
         "unknown things": render_frames(library, generated[generated.shape >= known][: 5 * each], GRASP),
     }
-    yield _table("Other renders", {name: served(map(framers[GOOD], frames)) for name, frames in others.items()})
-    yield _table(
+    yield table("Other renders", {name: served(map(framers[GOOD], frames)) for name, frames in others.items()})
+    yield table(
         "Object", {name: [s for s, f in zip(good, wide, strict=True) if f.object == name] for name in library.names}
     )

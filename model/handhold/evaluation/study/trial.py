@@ -23,7 +23,7 @@ from handhold.pipeline.compact import CompactEstimator, Finish
 from handhold.pipeline.estimates import Estimate, Hints
 from handhold.pipeline.views import Picture
 from handhold.skeleton import PARENTS
-from handhold.surface import Surface
+from handhold.surface import surface_of
 from handhold.templates import load_templates
 
 
@@ -31,7 +31,8 @@ class _WithoutAttention:
     """A backend whose refinement is the stage that `train --ablation` trained beside the real one."""
 
     def __init__(self, backend: Backend, stage: GraspStage) -> None:
-        self.name, self.device, self._backend, self._stage = backend.name, backend.device, backend, stage
+        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
+        self._backend, self._stage = backend, stage
 
     def run(self, graph: str, inputs: Arrays) -> Arrays:
         if graph != "grasp":
@@ -45,8 +46,7 @@ class Trial:
     def __init__(self, bundle: Bundle, finish: Finish = Finish.SETTLED, attention: bool = True) -> None:
         hand, self.templates = HandModel.load(bundle.folder / HAND_FILE), load_templates(bundle.folder / OBJECTS_FILE)
         self._names, templates = list(self.templates), list(self.templates.values())
-        self._surfaces = [Surface(template) for template in templates]
-        self._estimator = CompactEstimator(hand, templates, finish)
+        self._estimator = CompactEstimator(hand, templates, bundle.added, finish)
         self._backend = open_backend(bundle, "auto", "cpu")
         if not attention:
             saved = load_file(bundle.folder / WEIGHTS_FILE)
@@ -55,6 +55,7 @@ class Trial:
             }
             if not state:
                 raise ModelError(f"The model in {bundle.folder} was trained without --ablation.")
+            templates = templates[: len(templates) - bundle.added]
             stage = GraspStage(len(templates), replace(COMPACT_REFINER, attention_channels=0)).eval()
             stage.load_state_dict(state, strict=False)
             set_meshes(stage, hand, templates)
@@ -80,7 +81,7 @@ class Trial:
         scores = {"named": float((self._names[held.number] if held else None) == frame.object)}
         scores["joints"] = CAPS["joints_from_wrist"]
         if frame.object and frame.rotation is not None:
-            scores["object"] = CAPS["add_s_from_wrist"]
+            scores |= {"object": CAPS["add_s_from_wrist"], "pose": CAPS["add_s"]}
         if not hand:
             return scores
         errors = 1000 * metrics.distances(hand.joints - hand.joints[0], frame.joints - frame.joints[0])
@@ -90,14 +91,16 @@ class Trial:
             scores |= {f"joint_{joint}": errors[joint], f"confidence_{joint}": hand.joint_confidence[joint]}
             scores[f"bone_{joint}"] = bones[joint]
         if held:
-            distance = self._surfaces[held.number].query((hand.vertices - held.translation) @ held.rotation)[0].min()
+            surface = surface_of(self.templates[self._names[held.number]])
+            distance = surface.query((hand.vertices - held.translation) @ held.rotation)[0].min()
             scores |= {"penetration": 1000 * max(0, -distance), "contact": float(distance <= Options.contact_threshold)}
             scores["object_confidence"] = held.confidence
         if held and scores["named"] and frame.rotation is not None and frame.translation is not None:
             model = self.templates[self._names[held.number]].vertices
-            ours = model @ held.rotation.T + held.translation - hand.joints[0]
-            truth = model @ frame.rotation.T + frame.translation - frame.joints[0]
-            scores["object"] = min(scores["object"], 1000 * metrics.add_s(ours, truth))
+            ours, truth = model @ held.rotation.T + held.translation, model @ frame.rotation.T + frame.translation
+            scores["pose"] = min(scores["pose"], 1000 * metrics.add_s(ours, truth))
+            from_wrist = metrics.add_s(ours - hand.joints[0], truth - frame.joints[0])
+            scores["object"] = min(scores["object"], 1000 * from_wrist)
         return scores
 
 

@@ -9,11 +9,11 @@ from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
 from handhold.hand_model import HandModel
 from handhold.network.paper import PaperNetwork
 from handhold.network.paper_config import SIZE
+from handhold.staging import staged_bundle
 from handhold.templates import Template, save_templates
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
 from handhold.training.onnx_graphs import Named, write_graph
-from handhold.training.staging import staged_bundle
 
 
 def _example(batch: int, objects: int) -> Named:
@@ -31,5 +31,5 @@ def write_bundle(
         hand.save(folder / HAND_FILE)
         save_templates(folder / OBJECTS_FILE, templates)
         examples = [_example(batch, len(templates)) for batch in (2, 1, 3)]
-        worst = write_graph(network, network.serve, examples, folder / "paper.onnx")
+        worst = write_graph(network, network.serve, examples, folder / "paper.onnx", folder / WEIGHTS_FILE)
     return worst

@@ -1,0 +1,1 @@
+"""Teach a bundle one more object, from its scan alone."""

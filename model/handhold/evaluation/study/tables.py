@@ -1,0 +1,34 @@
+"""A trial's results as a Markdown table."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from handhold.evaluation.scoring import Scores
+from handhold.evaluation.study.trial import column
+
+_COLUMNS = {
+    "Joints": "joints",
+    "Object": "object",
+    "Pose": "pose",
+    "Named": "named",
+    "Penetration": "penetration",
+    "Contact": "contact",
+}
+
+
+def table(title: str, rows: Mapping[str, list[Scores]]) -> str:
+    def cell(scores: list[Scores], key: str) -> str:
+        if not len(values := column(scores, key)):
+            return "–"
+        return (
+            f"{values.mean():.2f}"
+            if key in ("named", "contact")
+            else f"{(np.median if key == 'penetration' else np.mean)(values):.1f}"
+        )
+
+    lines = [[title, "n", *_COLUMNS], ["---"] * (2 + len(_COLUMNS))]
+    lines += [
+        [name, str(len(scores)), *(cell(scores, key) for key in _COLUMNS.values())] for name, scores in rows.items()
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

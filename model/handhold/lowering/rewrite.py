@@ -1,0 +1,106 @@
+"""Build a new list of nodes for an ONNX graph, and recognise its convolutions."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import NodeProto, helper, numpy_helper
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A convolution, with the batch norm and the ReLU or ReLU6 that alone read its result."""
+
+    conv: NodeProto
+    norm: NodeProto | None
+    activation: NodeProto | None
+
+    @property
+    def nodes(self) -> list[NodeProto]:
+        return [node for node in (self.conv, self.norm, self.activation) if node is not None]
+
+    @property
+    def output(self) -> str:
+        return str(self.nodes[-1].output[0])
+
+
+class Rewrite:
+    """Starts with no nodes. `keep` the ones that stay, add others with `op`, and `finish`."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = onnx.ModelProto()
+        self._model.CopyFrom(model)
+        self.original = list(model.graph.node)
+        self.producers = {name: node for node in self.original for name in node.output}
+        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
+        for node in self.original:
+            for name in node.input:
+                self._readers[name].append(node)
+        self._nodes: list[NodeProto] = []
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        taken = [*self.producers, *(tensor.name for tensor in model.graph.initializer)]
+        self._count = max((int(name[1:]) for name in taken if re.fullmatch(r"_\d+", name)), default=0)
+
+    def only_reader(self, node: NodeProto, *kinds: str) -> NodeProto | None:
+        """The node of one of `kinds` that alone reads `node`'s result, if there is one."""
+        readers = self._readers[node.output[0]]
+        return readers[0] if len(readers) == 1 and readers[0].op_type in kinds else None
+
+    def unit(self, conv: NodeProto) -> Unit:
+        norm = self.only_reader(conv, "BatchNormalization")
+        return Unit(conv, norm, self.only_reader(norm or conv, "Relu", "Clip"))
+
+    def affine(self, unit: Unit) -> tuple[str, str]:
+        """The gain and the shift, for each output channel or for all, that follow the unit's bare convolution."""
+        bias = unit.conv.input[2] if len(unit.conv.input) > 2 else self.constant(0.0)
+        if unit.norm is None:
+            return self.constant(1.0), bias
+        scale, offset, mean, variance = unit.norm.input[1:]
+        gain = self.op("Div", scale, self.op("Sqrt", self.op("Add", variance, attributes(unit.norm)["epsilon"])))
+        return gain, self.op("Add", offset, self.op("Mul", gain, self.op("Sub", bias, mean)))
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"_{self._count}"
+
+    def constant(self, value: ArrayLike) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        key = (array.dtype.str, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self._name()
+            self._model.graph.initializer.append(numpy_helper.from_array(array, self._constants[key]))
+        return self._constants[key]
+
+    def op(self, kind: str, *inputs: ArrayLike, output: str = "", **settings: Any) -> str:
+        """Add a node, and return its output's name. An input is a name, or else a constant."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self._nodes.append(helper.make_node(kind, names, [output or self._name()], **settings))
+        return str(self._nodes[-1].output[0])
+
+    def keep(self, node: NodeProto) -> None:
+        self._nodes.append(node)
+
+    def finish(self) -> onnx.ModelProto:
+        """The new model, without what its outputs do not need."""
+        graph, nodes = self._model.graph, []
+        needed = {output.name for output in graph.output}
+        for node in reversed(self._nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        tensors = [tensor for tensor in graph.initializer if tensor.name in needed]
+        del graph.node[:], graph.initializer[:], graph.value_info[:]
+        graph.node.extend(reversed(nodes))
+        graph.initializer.extend(tensors)
+        for domain in {node.domain for node in nodes} - {entry.domain for entry in self._model.opset_import}:
+            self._model.opset_import.append(helper.make_opsetid(domain, 1))
+        return self._model
