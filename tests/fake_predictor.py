@@ -32,6 +32,7 @@ class FakePredictor:
     info = ModelInfo("fake", "1")
     backend = "numpy"
     device = "cpu"
+    precision = "float32"
 
     def __init__(self, seconds=0.0):
         box = trimesh.creation.box((0.1, 0.2, 0.05))

@@ -27,6 +27,7 @@ class Arguments(BaseModel):
     gpus: float = Field(0, ge=0, le=1)  # each replica's share of one card
     model: Path | None = None
     backend: Literal["auto", "onnx", "torch"] = "auto"
+    precision: Literal["float32", "float16", "int8"] = "float32"
     mano: Path | None = None
     max_batch: int = Settings.max_batch
     max_queue: int = Settings.max_queue
@@ -57,7 +58,7 @@ def build(arguments: Arguments) -> serve.Application:
         cors_origins=split_origins(arguments.cors_origins),
     )
     device: Literal["cpu", "cuda"] = "cuda" if arguments.gpus else "cpu"
-    load = functools.partial(Predictor, arguments.model, arguments.backend, device, arguments.mano)
+    load = functools.partial(Predictor, arguments.model, arguments.backend, device, arguments.mano, arguments.precision)
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="handhold",

@@ -79,12 +79,11 @@ def probe_routes(service: Service) -> APIRouter:
 
     @router.get("/ready", **openapi.ready())
     async def ready() -> Response:
-        """Whether requests are admitted, and the model, backend and device that are really in use."""
+        """Whether requests are admitted, and the model, backend, device and precision that are really in use."""
         service.check_ready()
         model = service.model
-        return json_response(
-            {"status": "ready", "model": asdict(model.info), "backend": model.backend, "device": model.device}
-        )
+        runtime = {"backend": model.backend, "device": model.device, "precision": model.precision}
+        return json_response({"status": "ready", "model": asdict(model.info)} | runtime)
 
     @router.get("/metrics", **openapi.metrics())
     async def metrics() -> Response:

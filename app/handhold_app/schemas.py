@@ -115,6 +115,7 @@ class Readiness(Schema):
     model: ModelInfo
     backend: str
     device: str
+    precision: str
 
 
 class ErrorDetail(Schema):

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -77,14 +78,15 @@ def choose(name: str, value: object, choices: Sequence[_Word]) -> _Word:
     raise _invalid(name, value, f"one of {', '.join(choices)}")
 
 
-def object_spellings(names: Sequence[str]) -> dict[str, str]:
+@lru_cache
+def object_spellings(*names: str) -> dict[str, str]:
     """Each of `names` under the plain words that select it: with and without its number."""
     return {re.sub(r"^\d+_", "", _plain(name)): name for name in names} | {_plain(name): name for name in names}
 
 
 def match_object(value: object, names: Sequence[str]) -> str:
     """The one of `names` that `value` spells, with or without its number, in any letter case."""
-    word, spellings = _plain(value), object_spellings(names)
+    word, spellings = _plain(value), object_spellings(*names)
     if word in spellings:
         return spellings[word]
     close = [spellings[match] for match in difflib.get_close_matches(word[:64], spellings, n=1)]

@@ -11,6 +11,7 @@ from handhold.arrays import Pixels
 from handhold.backends import open_backend
 from handhold.backends.joined import JoinedBackend
 from handhold.backends.protocol import Backend
+from handhold.backends.two_threads import TwoThreads
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.contact import measure_contact
 from handhold.hand_model import HandModel
@@ -48,7 +49,7 @@ def assumed_intrinsics(width: int, height: int) -> tuple[float, float, float, fl
 class Predictor:
     """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces.
 
-    `precision` "auto" is the quickest that the bundle has for the device.
+    `precision` may be "int8" on a CPU or "float16" on a GPU, which are quicker and a little less exact.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Predictor:
         backend: str | Backend = "auto",
         device: str = "auto",
         mano: Path | str | None = None,
-        precision: str = "auto",
+        precision: str = "float32",
     ) -> None:
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
@@ -69,18 +70,19 @@ class Predictor:
             self._mano_faces = self._hand.faces
         self._backend = open_backend(bundle, backend, device, precision) if isinstance(backend, str) else backend
         self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
+        self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
         if self.info.name in PAPER_NAMES:
             guide = Bundle.open(shipped_folder())
             hand, objects = HandModel.load(guide.folder / HAND_FILE), load_templates(guide.folder / OBJECTS_FILE)
-            guiding = open_backend(guide, self.backend, self.device, "float32" if precision == "float32" else "auto")
+            guiding = open_backend(guide, self.backend, self.device, self.precision)
             self._backend = JoinedBackend(self._backend, bundle.graphs, guiding)
             self._estimator = PaperEstimator(self._hand, list(self.objects.values()), hand, list(objects.values()))
         else:
             self._estimator = CompactEstimator(self._hand, list(self.objects.values()), bundle.added)
 
     def warm_up(self) -> None:
-        """Run every stage once, so that the first real request is as quick as the rest."""
+        """Run every stage once, so that the first real request does not pay for it."""
         self.predict(np.full((256, 256, 3), 128, np.uint8), hand="right", object=next(iter(self.objects)))
 
     def prepare(self, image: ImageSource, **options: object) -> Job:
@@ -93,7 +95,9 @@ class Predictor:
         return Job(pixels, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
 
     def run(self, jobs: Sequence[Job]) -> list[Prediction]:
-        """Predict a batch."""
+        """Predict a batch. On a CPU two jobs run at once, so that one's geometry overlaps the other's network."""
+        if (lane := self._backend.lane) and len(jobs) > 1:
+            return self._threads.map(lambda job: run_together(lane, [self._steps(job)])[0], jobs)
         return run_together(self._backend, [self._steps(job) for job in jobs])
 
     @overload
@@ -104,7 +108,7 @@ class Predictor:
         """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the HTTP API's options."""
         if not isinstance(image, list):
             return self.run([self.prepare(image, **options)])[0]
-        batches = (image[start : start + 8] for start in range(0, len(image), 8))
+        batches = (image[start : start + 16] for start in range(0, len(image), 16))
         return [result for batch in batches for result in self.run([self.prepare(one, **options) for one in batch])]
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:

@@ -4,6 +4,7 @@ import numpy as np
 
 from handhold.arrays import Floats
 from handhold.results import Side
+from handhold.vectors import cross_matrices, lengths
 
 PARENTS = (0, 0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0, 13, 14, 15, 0, 17, 18, 19)
 # Our joints' places in MANO's order, which has its 16 joints first and then the tips from thumb to little finger.
@@ -18,7 +19,8 @@ def wrist_rotation(joints: Floats, side: Side) -> Floats:
     """Columns x, y, z for joints (21, 3): y to the middle knuckle, z out of the back of the hand, x = y × z."""
     y = joints[MIDDLE_KNUCKLE] - joints[WRIST]
     across = joints[LITTLE_KNUCKLE] - joints[INDEX_KNUCKLE]
-    z = np.cross(across, y) if side == "right" else np.cross(y, across)
-    axes = np.stack([np.cross(y, z), y, z], axis=1)
-    rotation: Floats = axes / np.linalg.norm(axes, axis=0)
+    turn = cross_matrices(y)
+    z = across @ turn if side == "right" else turn @ across
+    axes = np.array([turn @ z, y, z])
+    rotation: Floats = axes.T / lengths(axes)
     return rotation

@@ -12,7 +12,7 @@ from handhold.templates import Template
 from handhold.triangles import area_vectors, sum_at, unit
 
 ON_SURFACE = 1e-9  # metres
-CELL = 0.006  # metres
+FINEST_CELL, MOST_CELLS = 0.006, 12_000  # metres, and cubes in a box
 CORNER_BITS = np.array([1, 2, 4])
 
 
@@ -25,27 +25,30 @@ class Surface:
         self._normals = _pseudonormals(self._vertices, self._faces).astype(np.float32)
         self._tree = igl.AABB()
         self._tree.init(self._vertices, self._faces)
-        self._low = self._vertices.min(0) - 2 * CELL
-        self._last = np.ceil(np.ptp(self._vertices, axis=0) / CELL) + 4
+        self._cell = max(FINEST_CELL, float(template.size.prod() / MOST_CELLS) ** (1 / 3))
+        self._low = self._vertices.min(0) - 2 * self._cell
+        self._last = np.ceil(np.ptp(self._vertices, axis=0) / self._cell) + 4
         self._strides = np.array([(self._last[1] + 1) * (self._last[2] + 1), self._last[2] + 1, 1])
 
     @cached_property
     def _grid(self) -> Floats:
         """Signed distances at the corners of cubes that fill a box around the mesh, flattened."""
-        return self.query(self._low + CELL * np.indices((self._last + 1).astype(int)).reshape(3, -1).T)[0]
+        return self.query(self._low + self._cell * np.indices((self._last + 1).astype(int)).reshape(3, -1).T)[0]
 
     def within(self, points: Floats, limit: float) -> tuple[Ints, Floats, Floats]:
         """Rows (K,) of `points` (N, 3) and `query`'s answer for them. Far points are most of the work, and left out.
 
         The rows hold every point whose signed distance is at most `limit`, and the point with the least.
         """
-        places = (points - self._low) / CELL
+        places = (points - self._low) / self._cell
         boxed = np.minimum(np.maximum(places, 0), self._last)  # no farther from the mesh than the point itself
         nodes = np.rint(boxed)
         known = self._grid[(nodes @ self._strides).astype(np.intp)]
         offsets, best = boxed - nodes, known.argmin()
-        limit = max(limit, known[best] + CELL * math.dist(places[best], nodes[best]))
-        rows = np.flatnonzero(known - CELL * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) <= limit + ON_SURFACE)
+        limit = max(limit, known[best] + self._cell * math.dist(places[best], nodes[best]))
+        rows = np.flatnonzero(
+            known - self._cell * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) <= limit + ON_SURFACE
+        )
         return rows, *self.query(points[rows])
 
     def query(self, points: Floats) -> tuple[Floats, Floats]:

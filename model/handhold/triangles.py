@@ -14,7 +14,8 @@ def unit(vectors: Floats) -> Floats:
 def area_vectors(vertices: Floats, faces: Ints) -> Floats:
     """Each face's outward normal (F, 3), as long as the face's area."""
     a, b, c = np.take(vertices, faces.T, axis=0)
-    return np.cross(b - a, c - a) / 2
+    (ux, uy, uz), (vx, vy, vz) = (b - a).T, (c - a).T
+    return np.array([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]).T / 2
 
 
 def sum_at(indices: Ints, vectors: Floats, count: int) -> Floats:

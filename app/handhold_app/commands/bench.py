@@ -1,5 +1,7 @@
-"""`handhold bench`: time the service beside its peers."""
+"""`handhold bench`: time handhold beside its peers."""
 
+from collections.abc import Iterator
+from enum import StrEnum
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated
@@ -7,18 +9,56 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from handhold.bundle import shipped_folder
+from handhold.bundle import Bundle, shipped_folder
+
+
+class Part(StrEnum):
+    latency = "latency"
+    throughput = "throughput"
+    offline = "offline"
+    imported = "imported"
+    gpu = "gpu"
 
 
 def bench(
     images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops to time.")],
+    parts: Annotated[
+        list[Part] | None, Option("--part", help="Repeat it. Default: latency, throughput and offline.")
+    ] = None,
     count: Annotated[int, Option(min=1, help="Repeat the images until there are this many.")] = 200,
     model: Annotated[Path | None, Option(help="A bundle. Default: the shipped one.")] = None,
-    paper: Annotated[bool, Option(help="Also time the paper's network in eager PyTorch.")] = False,
-    mediapipe: Annotated[Path | None, Option(exists=True, help="A Python that has mediapipe 0.10.21.")] = None,
+    paper: Annotated[bool, Option(help="latency: also the paper's network in eager PyTorch.")] = False,
+    mediapipe: Annotated[Path | None, Option(exists=True, help="latency: a Python that has mediapipe 0.10.21.")] = None,
+    litserve: Annotated[bool, Option(help="throughput: also LitServe, from the bench extra.")] = False,
+    video: Annotated[Path | None, Option(exists=True, dir_okay=False, help="offline: also this video.")] = None,
+    material: Annotated[Path | None, Option(exists=True, help="offline: also render and train from this.")] = None,
 ) -> None:
-    """Time HTTP and Python on the CPU, in turn with the peers. Run it on an idle Linux machine."""
-    from handhold_app.bench.run import bench as run
+    """Time each interface in turn with the peers. Run it on an idle Linux machine."""
+    bundle, paths = Bundle.open(model or shipped_folder()), list(islice(cycle(images), max(count, len(images))))
 
-    for piece in run(model or shipped_folder(), list(islice(cycle(images), max(count, len(images)))), paper, mediapipe):
-        typer.echo(piece + "\n")
+    def run(part: Part) -> Iterator[str]:
+        match part:
+            case Part.latency:
+                from handhold_app.bench.latency import latency
+
+                return latency(bundle, paths, paper, mediapipe)
+            case Part.throughput:
+                from handhold_app.bench.throughput import throughput
+
+                return throughput(bundle, paths, litserve)
+            case Part.offline:
+                from handhold_app.bench.offline import offline
+
+                return offline(bundle, paths, video, material)
+            case Part.imported:
+                from handhold_app.bench.paper import imported
+
+                return imported(bundle, paths)
+            case Part.gpu:
+                from handhold_app.bench.gpu import gpu
+
+                return gpu(bundle, paths)
+
+    for part in parts or (Part.latency, Part.throughput, Part.offline):
+        for piece in run(part):
+            typer.echo(piece + "\n")

@@ -45,11 +45,16 @@ def predict(
     model: Annotated[Path | None, _source("A bundle's folder, instead of the shipped one.")] = None,
     backend: Annotated[Literal["auto", "onnx", "torch"], _source("What runs the network.")] = "auto",
     device: Annotated[Literal["auto", "cpu", "cuda"], _source("Where it runs.")] = "auto",
+    precision: Annotated[
+        Literal["float32", "float16", "int8"], _source("int8 is quicker on a CPU, float16 on a GPU.")
+    ] = "float32",
     mano: Annotated[Path | None, _source("MANO_RIGHT.pkl, or a mesh in its topology, for its faces.")] = None,
 ) -> None:
     """Predict images, folders and videos. A file that cannot be read is reported, and the exit status is then 1."""
-    if url and (model or mano or backend != "auto" or device != "auto"):
-        raise HandholdError("With --url, the server chooses --model, --backend, --device and --mano. Leave them out.")
+    if url and (model or mano or backend != "auto" or device != "auto" or precision != "float32"):
+        raise HandholdError(
+            "With --url, the server chooses --model, --backend, --device, --precision and --mano. Leave them out."
+        )
     plan = plan_outputs(find_inputs(paths, output), output, formats or (), overwrite)
 
     from handhold.client import Client
@@ -72,7 +77,7 @@ def predict(
         else:
             from handhold import Predictor
 
-            source = Predictor(model, backend, device, mano)
+            source = Predictor(model, backend, device, mano, precision)
         run = Run(source, plan, asdict(parse_options(given, list(source.objects))), batch_size, track, mesh)
         run.start()
     if output or run.failures:

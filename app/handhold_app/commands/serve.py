@@ -20,8 +20,8 @@ def serve(
     backend: Annotated[Literal["auto", "onnx", "torch"], _option("BACKEND", "What runs the network.")] = "auto",
     device: Annotated[Literal["auto", "cpu", "cuda"], _option("DEVICE", "cuda refuses to start without it.")] = "auto",
     precision: Annotated[
-        Literal["auto", "float32"], _option("PRECISION", "auto is the quickest that the bundle has for the device.")
-    ] = "auto",
+        Literal["float32", "float16", "int8"], _option("PRECISION", "int8 is quicker on a CPU, float16 on a GPU.")
+    ] = "float32",
     mano: Annotated[Path | None, _option("MANO", "MANO_RIGHT.pkl, or a mesh in its topology, for its faces.")] = None,
     max_batch: Annotated[int, _option("MAX_BATCH", "The most requests that run together.")] = Settings.max_batch,
     max_queue: Annotated[int, _option("MAX_QUEUE", "Requests in flight; more get 429.")] = Settings.max_queue,

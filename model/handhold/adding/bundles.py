@@ -51,7 +51,7 @@ def _check(addition: Addition, base: Bundle, known: list[str], output: Path) -> 
     if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", addition.name):
         message = f"{addition.name!r} cannot name an object. Give a --name of letters and digits, joined by _ or -."
         raise InputError("invalid_option", message, "name")
-    if object_spellings([addition.name]).keys() & object_spellings([*known, "none", "auto"]).keys():
+    if object_spellings(addition.name).keys() & object_spellings(*known, "none", "auto").keys():
         raise InputError("invalid_option", f"The name {addition.name} is taken. Give another --name.", "name")
     if output.exists() and any(output.iterdir()):
         raise InputError("invalid_option", f"{output} is not empty. Give a new folder.", "output")

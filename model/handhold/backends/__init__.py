@@ -20,14 +20,15 @@ def _open(name: str, bundle: Bundle, device: str, precision: str) -> Backend:
     return backend
 
 
-def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "auto") -> Backend:
+def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "float32") -> Backend:
     """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that cannot start on `device`."""
     if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
         raise ModelError(
             f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
         )
-    if precision not in ("auto", *bundle.precisions):
-        raise ModelError(f"This model's precisions are auto, {', '.join(bundle.precisions)}. Got {precision!r}.")
+    if precision not in bundle.precisions:
+        known = ", ".join(bundle.precisions)
+        raise ModelError(f"This model's precisions are {known}; got {precision!r}. `handhold quantize` adds others.")
     if backend != "auto":
         return _open(backend, bundle, device, precision)
     try:

@@ -1,41 +1,21 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from handhold.backends.onnx_bound import CPU, CUDA, BoundGraph, fixed_batch_options
-from handhold.backends.protocol import Arrays
+from handhold.backends.onnx_cpu import CpuGraphs
+from handhold.backends.protocol import Arrays, Backend, Request, in_batches
+from handhold.backends.two_threads import TwoThreads
 from handhold.bundle import INT8_CHECK_FILE, Bundle
 from handhold.errors import ModelError
 
-MOST_THREADS = 4  # the graphs are too small for more
-
-
-class _CpuGraph:
-    """Runs one sample at a time. It stays in the cache, and with every shape known the graph has fewer nodes."""
-
-    def __init__(self, path: Path) -> None:
-        options = fixed_batch_options(1)
-        options.intra_op_num_threads = min(MOST_THREADS, os.cpu_count() or 1)
-        # Each graph has its own threads. Spinning after one run would take the cores from the next graph's.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Small pieces of work, so that one thread takes over while the HTTP thread has the other's core.
-        options.add_session_config_entry("session.dynamic_block_base", "4")
-        self._session = onnxruntime.InferenceSession(path, options, [CPU])
-        self._names = [output.name for output in self._session.get_outputs()]
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        count = len(next(iter(inputs.values())))
-        rows = [
-            self._session.run(self._names, {n: a[row : row + 1] for n, a in inputs.items()}) for row in range(count)
-        ]
-        return dict(
-            zip(self._names, rows[0] if count == 1 else map(np.concatenate, zip(*rows, strict=True)), strict=True)
-        )
+MOST_CORES = 4  # the graphs are too small for more
 
 
 def _cuda_works(path: Path) -> bool:
@@ -52,13 +32,9 @@ def _int8_is_exact(bundle: Bundle) -> bool:
     return bool((session.run(None, {"bytes": np.full((16, 64), 255, np.uint8)})[0] == 64 * 255 * 127).all())
 
 
-def _quickest(bundle: Bundle, device: str) -> str:
-    if device == "cuda":
-        return "float16" if "float16" in bundle.precisions else "float32"
-    return "int8" if "int8" in bundle.precisions and _int8_is_exact(bundle) else "float32"
-
-
 class OnnxBackend:
+    """On a CPU, a lone request gets all the cores. Several run two at a time on half each, which wastes far less."""
+
     name = "onnx"
 
     def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
@@ -67,11 +43,22 @@ class OnnxBackend:
             raise ModelError(
                 "ONNX Runtime cannot use CUDA here. It needs handhold[gpu] and an NVIDIA card. Or use the CPU."
             )
-        self.precision = _quickest(bundle, self.device) if precision == "auto" else precision
-        self._graphs: dict[str, Callable[[Arrays], Arrays]] = {}
-        for graph in bundle.graphs:
-            path = bundle.graph_file(graph, self.precision)
-            self._graphs[graph] = BoundGraph(path, "cuda") if self.device == "cuda" else _CpuGraph(path)
+        if precision == "int8" and (self.device != "cpu" or not _int8_is_exact(bundle)):
+            raise ModelError("int8 runs only on a CPU with VNNI, or on ARM. Use float32, or float16 on a GPU.")
+        self.precision, self._threads = precision, TwoThreads()
+        self.lane: Backend | None = None
+        self._run: Callable[[Sequence[Request]], list[Arrays]]
+        paths = {graph: bundle.graph_file(graph, precision) for graph in bundle.graphs}
+        if self.device == "cuda":
+            bound = {graph: BoundGraph(path, "cuda") for graph, path in paths.items()}
+            self._run = partial(in_batches, lambda graph, inputs: bound[graph](inputs))
+        else:
+            cores = min(MOST_CORES, os.cpu_count() or 1)
+            self._run = CpuGraphs(paths, precision, cores).run
+            if cores > 1 and len(paths) > 1:  # the paper's one large graph keeps every core busy alone
+                self.lane = CpuGraphs(paths, precision, cores // 2)
 
-    def run(self, graph: str, inputs: Arrays) -> Arrays:
-        return self._graphs[graph](inputs)
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        if (lane := self.lane) and len(requests) > 1:
+            return self._threads.map(lambda request: lane.run([request])[0], requests)
+        return self._run(requests)

@@ -1,11 +1,11 @@
 """PyTorch, on CUDA or the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 
-from handhold.backends.protocol import Arrays
+from handhold.backends.protocol import Arrays, Request, in_batches
 from handhold.bundle import WEIGHTS_FILE, Bundle, added_graph, added_weights
 from handhold.errors import ModelError
 from handhold.network.compact import load_added, load_network
@@ -15,12 +15,12 @@ from handhold.network.paper_config import PAPER_NAMES
 
 
 class TorchBackend:
-    name, precision = "torch", "float32"
+    name, precision, lane = "torch", "float32", None
     network: torch.nn.Module
     _graphs: dict[str, Callable[[Named], Named]]
 
     def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
-        if precision not in ("auto", self.precision):
+        if precision != self.precision:
             raise ModelError(f"The torch backend runs in float32 only. Use the onnx backend for {precision}.")
         if device == "cuda" and not torch.cuda.is_available():
             raise ModelError(
@@ -38,7 +38,10 @@ class TorchBackend:
             added = load_added(bundle.folder / added_weights(number)).to(self.device)
             self._graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}
 
-    def run(self, graph: str, inputs: Arrays) -> Arrays:
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        return in_batches(self._run, requests)
+
+    def _run(self, graph: str, inputs: Arrays) -> Arrays:
         with torch.inference_mode():
             outputs = self._graphs[graph]({name: torch.from_numpy(a).to(self.device) for name, a in inputs.items()})
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

@@ -5,51 +5,36 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from handhold.arrays import Pixels
 from handhold.backends import open_backend
-from handhold.backends.protocol import Arrays, Backend
+from handhold.backends.protocol import Arrays, Backend, Request
 from handhold.bundle import INT8_CHECK_FILE, Bundle, graph_name
-from handhold.errors import InputError
+from handhold.errors import InputError, ModelError
+from handhold.lowering.deviation import deviation_table
 from handhold.lowering.float16 import to_float16
 from handhold.lowering.int8 import overflow_check, to_int8
 from handhold.predictor import Predictor
-from handhold.results import Prediction
 from handhold.staging import staged_bundle
 
+HEADS = {"locate": 7}  # steps at its finest scale, where rounding would move every crop
 LEAST_IMAGES = 10
 HELD_BACK = 5  # one image in this many is kept for measuring
 
 
 class _Recorder:
+    lane = None
+
     def __init__(self, backend: Backend) -> None:
         self.name, self.device, self.precision = backend.name, backend.device, backend.precision
         self.inputs: dict[str, list[Arrays]] = defaultdict(list)
         self._backend = backend
 
-    def run(self, graph: str, inputs: Arrays) -> Arrays:
-        self.inputs[graph].append(inputs)
-        return self._backend.run(graph, inputs)
-
-
-def _deviation(exact: Sequence[Prediction], lower: Sequence[Prediction]) -> str:
-    """The median and 95th percentile of each result's mean distance, over those that name the same things."""
-    joints, objects, changed = [], [], 0
-    for a, b in zip(exact, lower, strict=True):
-        if (a.hand and a.hand.side, a.object and a.object.name) != (b.hand and b.hand.side, b.object and b.object.name):
-            changed += 1
-            continue
-        if a.hand and b.hand:
-            joints.append(a.hand.joints - b.hand.joints)
-        if a.object and b.object:
-            objects.append(a.object.vertices - b.object.vertices)
-    cells = [
-        "{:.2f}, {:.2f}".format(*np.percentile(1000 * np.linalg.norm(m, axis=2).mean(1), [50, 95])) if m else "–"
-        for m in (joints, objects)
-    ]
-    return f"{len(exact)} | {' | '.join(cells)} | {changed}"
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        for graph, inputs in requests:
+            self.inputs[graph].append({name: array[None] for name, array in inputs.items()})
+        return self._backend.run(requests)
 
 
 def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
@@ -69,11 +54,14 @@ def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
         (folder / INT8_CHECK_FILE).write_bytes(overflow_check().SerializeToString())
         for graph, inputs in examples.items():
             model = onnx.load(bundle.graph_file(graph), load_external_data=False)
-            for precision, lowered in [("int8", to_int8(model, inputs, folder)), ("float16", to_float16(model))]:
+            int8 = to_int8(model, inputs, folder, HEADS.get(graph, 0))
+            for precision, lowered in [("int8", int8), ("float16", to_float16(model))]:
                 (folder / graph_name(graph, precision)).write_bytes(lowered.SerializeToString())
-    rows = ["| Against float32 | n | Joints, mm: median, p95 | Object, mm: median, p95 | Other side or object |"]
-    rows.append("|---|---|---|---|---|")
-    for precision, device in [("auto", "cpu"), ("float16", "auto")]:
-        lower = Predictor(output, "onnx", device, precision=precision)
-        rows.append(f"| {lower.precision} on {lower.device} | {_deviation(expected, lower.predict(list(held_back)))} |")
-    return "\n".join(rows)
+    runs, notes = {}, []
+    for precision, device in [("int8", "cpu"), ("float16", "auto")]:
+        try:
+            lower = Predictor(output, "onnx", device, precision=precision)
+            runs[f"{precision} on {lower.device}"] = lower.predict(list(held_back))
+        except ModelError as error:
+            notes.append(f"{precision} was not measured. {error}")
+    return "\n\n".join([deviation_table(expected, runs), *notes])

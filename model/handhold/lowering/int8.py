@@ -74,10 +74,10 @@ class _Lowering:
         op("Mul", counts, op("Reshape", self._scales(name), _CHANNELS), output=name)
 
 
-def to_int8(model: onnx.ModelProto, examples: Iterable[Arrays], folder: Path) -> onnx.ModelProto:
-    """`examples` are typical inputs, and `folder` holds the model's weights."""
+def to_int8(model: onnx.ModelProto, examples: Iterable[Arrays], folder: Path, head: int = 0) -> onnx.ModelProto:
+    """`examples` are typical inputs, and `folder` holds the model's weights. The last `head` steps stay in float32."""
     graph = Rewrite(model)
-    steps = dict(list(find_trunk(graph).items())[STEM:])
+    steps = dict(list(find_trunk(graph).items())[STEM : -head or None])
     names = list(dict.fromkeys(name for step in steps.values() for name in (*step.maps, step.output)))
     lowering = _Lowering(graph, choose_codings(steps.values(), measure(model, names, examples, folder)))
     inside = {node.output[0] for step in steps.values() for node in step.nodes}

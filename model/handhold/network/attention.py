@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from handhold.network.graph import NodeNorm
-
 
 class NodeConv(nn.Module):
     """A 1-D convolution along the vertex index of (B, N, C), with batch norm and ReLU."""
@@ -14,14 +12,14 @@ class NodeConv(nn.Module):
         super().__init__()
         self.kernel = kernel
         self.linear = nn.Linear(kernel * inputs, outputs)  # inputs are ordered by tap, then by channel
-        self.norm = NodeNorm(outputs)
+        self.norm = nn.BatchNorm1d(outputs)
 
     def forward(self, nodes: Tensor) -> Tensor:
         if self.kernel > 1:
             padded = pad(nodes, (0, 0, self.kernel // 2, self.kernel // 2))
             nodes = torch.cat([padded[:, tap : tap + nodes.shape[1]] for tap in range(self.kernel)], 2)
-        outputs: Tensor = self.norm(self.linear(nodes)).relu()
-        return outputs
+        outputs: Tensor = self.norm(self.linear(nodes.flatten(0, 1))).relu()
+        return outputs.view(*nodes.shape[:2], -1)
 
 
 class CrossAttention(nn.Module):

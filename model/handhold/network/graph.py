@@ -44,13 +44,6 @@ def sum_neighbours(nodes: Tensor, neighbours: Tensor) -> Tensor:
     return total
 
 
-class NodeNorm(nn.BatchNorm1d):
-    """Batch norm over the last axis."""
-
-    def forward(self, nodes: Tensor) -> Tensor:
-        return super().forward(nodes.flatten(0, -2)).view_as(nodes)
-
-
 class GraphConv(nn.Module):
     """A GIN layer: a node plus its neighbours, then linear, ReLU, linear. The first linear runs before the sum.
 
@@ -64,15 +57,17 @@ class GraphConv(nn.Module):
         self.averaged = averaged
 
     def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:
-        if self.averaged:  # half of the bias arrives through the neighbours' mean
-            own = nn.functional.linear(nodes, self.first.weight, self.first.bias / 2)
-            share = (neighbours < nodes.shape[1]).sum(2, keepdim=True).to(own.dtype).reciprocal()
-            total = own + sum_neighbours(own, neighbours) * share
+        """`nodes` may also be flat, (B·N, C), and then so is the result. That exports to far fewer operations."""
+        rows = nodes.flatten(0, -2)
+        # When averaged, half of the bias arrives through the neighbours' mean.
+        own = nn.functional.linear(rows, self.first.weight, self.first.bias / 2 if self.averaged else None)
+        others = sum_neighbours(own.view(-1, neighbours.shape[1], own.shape[1]), neighbours)
+        if self.averaged:
+            others = others * (neighbours < neighbours.shape[1]).sum(2, keepdim=True).to(own.dtype).reciprocal()
         else:
-            own = nn.functional.linear(nodes, self.first.weight)
-            total = own + sum_neighbours(own, neighbours) + self.first.bias.to(own.dtype)
-        outputs: Tensor = self.second(total.relu())
-        return outputs
+            others = others + self.first.bias.to(own.dtype)
+        outputs: Tensor = self.second((own + others.flatten(0, 1)).relu())
+        return outputs.view(*nodes.shape[:-1], -1)
 
 
 class GraphBlock(nn.Module):
@@ -83,10 +78,11 @@ class GraphBlock(nn.Module):
         self.convs = nn.ModuleList(
             GraphConv(width if i else inputs, hidden or width, width, averaged) for i in range(layers)
         )
-        self.norms = nn.ModuleList(NodeNorm(width) for _ in range(layers))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(layers))
 
     def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:
-        outputs = nodes
+        outputs = nodes.flatten(0, 1)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             outputs = norm(conv(outputs, neighbours)).relu()
+        outputs = outputs.view(*nodes.shape[:2], -1)
         return nodes + outputs if len(self.convs) > 1 else outputs

@@ -46,17 +46,13 @@ class Grasp(NamedTuple):
     joined_translation: Tensor
 
 
-def _length(vectors: Tensor) -> Tensor:
-    return vectors.square().sum(-1).sqrt()
-
-
 def join_depths(pair: Pair, hand_range: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Factors (B,) for the hand's and the object's depths, and by how much (log) the estimates disagreed.
 
     Three estimates constrain two depths: the hand's size, the object's size, and how far behind the hand the object
     looks. Each gives way in proportion to its variance.
     """
-    gap = (_length(pair.object_translation) / hand_range).log() - pair.hand_reach * pair.hand_tan
+    gap = (pair.object_translation.norm(dim=1) / hand_range).log() - pair.hand_reach * pair.hand_tan
     hand, held = (2 * pair.hand_depth_error).exp(), (2 * pair.object_depth_error).exp()
     total = hand + held + (pair.hand_reach_error.exp() * pair.hand_tan).square()
     return (gap * hand / total).exp(), (-gap * held / total).exp(), gap
@@ -91,7 +87,7 @@ class GraspStage(nn.Module):
         full_precision = torch.autocast(pair.hand_tan.device.type, enabled=False)
         with full_precision:
             joints = self.regressor @ pair.hand_vertices
-            hand_factor, object_factor, gap = join_depths(pair, _length(joints.mean(1)))
+            hand_factor, object_factor, gap = join_depths(pair, joints.mean(1).norm(dim=1))
             vertices = pair.hand_vertices * hand_factor[:, None, None]
             translation = pair.object_translation * object_factor[:, None]
             template, to_hand = self.templates[pair.object_number], pair.object_to_hand.mT
@@ -108,7 +104,8 @@ class GraspStage(nn.Module):
         facts = torch.stack([10 * gap, 10 * hand_factor.log(), pair.hand_reach, *errors], 1)
         summaries = [pair.hand_summary, pair.object_summary, facts, 2 * origin[:, 0], pair.object_to_hand.flatten(1)]
         shared = self.shared(torch.cat(summaries, 1))[:, None]
-        nearest = _length(hand_places[:, ::12, None] - object_places[:, None, ::8]).amin((1, 2))
+        gaps = hand_places[:, ::12].mT[..., None] - object_places[:, ::8].mT[:, :, None]
+        nearest = gaps.square().sum(1).amin((1, 2)).sqrt()
         touching = self.touching(torch.cat([*summaries, 4 * nearest[:, None]], 1))[:, 0].float()
         for_hand, for_object = shared[..., 3:].chunk(2, 2)
         hand_inputs = [

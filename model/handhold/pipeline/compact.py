@@ -8,7 +8,7 @@ import numpy as np
 from handhold.bundle import added_graph
 from handhold.hand_model import HandModel
 from handhold.pipeline import confidence
-from handhold.pipeline.batching import Steps
+from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.given_depth import shift_to, tilted
 from handhold.pipeline.hand_fit import HandFit
@@ -44,13 +44,14 @@ class CompactEstimator:
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[Estimate]:
         sighting = yield from locate(picture, hints, self._strangers)
-        hand = yield from look_at_hand(self._regressor, picture, sighting, hints)
-        held = yield from self._look_at_object(picture, sighting, hints)
+        hand, held = yield from together(
+            look_at_hand(self._regressor, picture, sighting, hints), self._look_at_object(picture, sighting, hints)
+        )
         if hand and held and hints.object_number is None:
             held = yield from self._handled(picture, Pairing(hand, held), hints)
         found = (hand.outputs if hand else {}) | (held.outputs if held else {})
         if hand and held:
-            found |= yield added_graph("grasp", held.added), Pairing(hand, held).inputs()
+            found |= yield from ask(added_graph("grasp", held.added), Pairing(hand, held).inputs())
             if self._finish is Finish.ROUGH:
                 found |= {"vertices": found["joined_vertices"], "translation": found["joined_translation"]}
                 found["rotation"] = held.outputs["rotation"]

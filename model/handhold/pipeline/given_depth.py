@@ -1,6 +1,5 @@
 """Use a known depth of the wrist. The miss is partly in the depth of the whole grasp, and partly in the hand's tilt."""
 
-
 from handhold.arrays import Floats
 
 

@@ -7,6 +7,9 @@ from handhold.hand_model import HandModel
 from handhold.mirrors import MIRROR
 from handhold.pipeline.skinning import skinned
 from handhold.skeleton import BONE_JOINTS, PARENTS
+from handhold.vectors import lengths
+
+_PARENTS = np.array([bone - 1 if bone % 3 != 1 and bone else 0 for bone in range(16)])  # of the bones
 
 
 def _rotations(covariances: Floats) -> Floats:
@@ -24,36 +27,28 @@ class HandFit:
 
     def __init__(self, hand: HandModel) -> None:
         self._rest, self._weights = hand.vertices.astype(float), hand.weights.astype(float)
-        self._regressor = hand.regressor.astype(float)
         self._shares = (self._weights**3 / (self._weights**3).sum(0)).T
-        self._centres = self._shares @ self._rest
-        self._arms = self._shares[..., None] * (self._rest - self._centres[:, None])
-        joints = self._regressor @ self._rest
-        self._pivots = joints[list(BONE_JOINTS)]
-        self._bones = joints - joints[list(PARENTS)]
+        centres, regressor = self._shares @ self._rest, hand.regressor.astype(float)
+        self._arms = self._shares[..., None] * (self._rest - centres[:, None])
+        self._to_bones = regressor - regressor[list(PARENTS)]
+        self._length = lengths(self._to_bones @ self._rest).sum()
+        self._pivots = (regressor[list(BONE_JOINTS)] @ self._rest)[..., None]
+        self._from_centres, self._spans = self._pivots - centres[..., None], self._pivots - self._pivots[_PARENTS]
 
     def __call__(self, vertices: Floats, left: bool) -> Floats:
         """The nearest possible hand (778, 3) to `vertices`."""
         return self._right(vertices @ MIRROR) @ MIRROR if left else self._right(vertices)
 
     def _right(self, vertices: Floats) -> Floats:
-        joints = self._regressor @ vertices
-        lengths, rest_lengths = (
-            np.linalg.norm(joints - joints[list(PARENTS)], axis=1)[1:],
-            np.linalg.norm(self._bones, axis=1)[1:],
-        )
-        size = lengths.sum() / rest_lengths.sum()
-        rotations = _rotations(vertices.T @ self._arms)
-        targets = self._shares @ vertices
+        size = lengths(self._to_bones @ vertices).sum() / self._length
+        linear = size * _rotations(vertices.T @ self._arms)
         # Place each bone on its own vertices, then pull the chain together.
-        starts = targets + size * np.einsum("kij,kj->ki", rotations, self._pivots - self._centres)
+        starts = self._shares @ vertices + (linear @ self._from_centres)[..., 0]
+        spans = (linear[_PARENTS] @ self._spans)[..., 0]
+        play = self.PLAY * lengths(spans)
         for link in range(3):
-            bones = np.arange(1 + link, 16, 3)
-            parents = bones - 1 if link else np.zeros(5, int)
-            span = size * np.einsum("kij,kj->ki", rotations[parents], self._pivots[bones] - self._pivots[parents])
-            slip = starts[bones] - starts[parents] - span
-            allowed = self.PLAY * np.linalg.norm(span, axis=1, keepdims=True)
-            starts[bones] -= slip * (1 - allowed / np.maximum(allowed, np.linalg.norm(slip, axis=1, keepdims=True)))
-        linear = size * rotations
-        shifts = starts - np.einsum("kij,kj->ki", linear, self._pivots)
-        return skinned(self._rest, self._weights, np.concatenate([linear, shifts[..., None]], 2))
+            bones = slice(1 + link, 16, 3)
+            slip = starts[bones] - starts[_PARENTS[bones]] - spans[bones]
+            starts[bones] -= slip * (1 - play[bones] / np.maximum(play[bones], lengths(slip)))[:, None]
+        maps = np.concatenate([linear, starts[..., None] - linear @ self._pivots], 2)
+        return skinned(self._rest, self._weights, maps)

@@ -8,7 +8,7 @@ from scipy.special import expit
 from handhold.arrays import Floats
 from handhold.backends.protocol import Arrays
 from handhold.network.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
-from handhold.pipeline.batching import Steps
+from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.estimates import Hints
 from handhold.pipeline.locate import Sighting
 from handhold.pipeline.views import Circle, Picture, View
@@ -36,7 +36,7 @@ def _evidence(look: HandLook) -> float:
 def look_at_hand(regressor: Floats, picture: Picture, sighting: Sighting, hints: Hints) -> Steps[HandLook | None]:
     def look(circle: Circle, direction: Floats, left: bool) -> Steps[HandLook]:
         view = picture.look_at(circle, HAND_MARGIN, direction + 1e-9, left)
-        outputs = yield "hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)}
+        outputs = yield from ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
         joints = regressor @ outputs["vertices"] @ view.rotation
         found = Circle.around(picture.project(joints))
         found = Circle(found.centre, max(found.radius, 0.055 * picture.matrix[0, 0] / joints[:, 2].mean()))

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit
 
 from handhold.arrays import Floats
 from handhold.backends.protocol import Arrays
 from handhold.network.config import LOCATOR_SIZE
-from handhold.pipeline.batching import Steps
+from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.estimates import Hints
 from handhold.pipeline.views import Circle, Picture
+from handhold.vectors import softmax
 
 _LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
 _CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
@@ -47,7 +48,7 @@ def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floa
 def _read(maps: Arrays, window: Circle, hints: Hints, passed: Circle | None = None) -> Sighting:
     """`passed` is around an object that is not the handled one."""
     hand, hand_shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
-    cell_names, scores = softmax(maps["name_cells"], 0), expit(maps["handled_cells"][0])
+    cell_names, scores = softmax(maps["name_cells"]), expit(maps["handled_cells"][0])
     if hints.object_number is not None and hints.object_number < len(cell_names) - 1:
         scores = (scores + 0.05) * (cell_names[hints.object_number] + 0.01)
     else:
@@ -67,16 +68,20 @@ def _read(maps: Arrays, window: Circle, hints: Hints, passed: Circle | None = No
         hand,
         maps["hand_circles"][3:].reshape(2, -1) @ hand_shares,
         float(maps["hand_cells"][1].ravel() @ hand_shares),
-        log_softmax(local_names if passed else (log_softmax(maps["handled_name"]) + local_names) / 2),
+        np.log(softmax(local_names if passed else (maps["handled_name"] + local_names) / 2)),
         held,
     )
+
+
+def _maps(picture: Picture, window: Circle) -> Steps[Arrays]:
+    return ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})
 
 
 def locate(picture: Picture, hints: Hints, strangers: bool) -> Steps[Sighting]:
     """With `strangers`, the bundle has added objects, which the locator sees only as handled things."""
     window = picture.whole
     for _ in range(3):
-        sighting = _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints)
+        sighting = _read((yield from _maps(picture, window)), window, hints)
         seen = strangers or sighting.names[-1] < np.log(0.7)
         has_object = hints.object_number is not None or (seen and not hints.no_object)
         has_hand = hints.side is not None or sighting.hand_score > -2 or not has_object
@@ -92,4 +97,4 @@ def locate(picture: Picture, hints: Hints, strangers: bool) -> Steps[Sighting]:
 def locate_again(picture: Picture, hand: Circle, passed: Circle, hints: Hints) -> Steps[Sighting]:
     """Look close around `hand` for another object than the one in `passed`."""
     window = Circle(hand.centre, AROUND * hand.radius)
-    return _read((yield "locate", {"image": picture.square(window, LOCATOR_SIZE)}), window, hints, passed)
+    return _read((yield from _maps(picture, window)), window, hints, passed)

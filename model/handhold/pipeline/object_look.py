@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from handhold.arrays import Floats
 from handhold.backends.protocol import Arrays
 from handhold.bundle import added_graph
 from handhold.network.config import OBJECT_MARGIN, OBJECT_SIZE
-from handhold.pipeline.batching import Steps
+from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.estimates import Hints
 from handhold.pipeline.locate import Sighting
 from handhold.pipeline.views import Circle, Picture, View
 from handhold.templates import Template
+from handhold.vectors import softmax
 
 RECROP = 0.13  # a crop this far from its result (`Circle.distance`) is taken again
 MISNAMED = 0.05  # the share of unknown things that get the name of a trained object
@@ -42,7 +42,7 @@ class ObjectLooker:
         for _ in range(2):
             view = picture.look_at(circle, OBJECT_MARGIN)
             inputs = {"image": picture.crop(view, OBJECT_SIZE), "tan": np.array(view.tan), "prior": prior}
-            outputs = yield added_graph("object", added), inputs
+            outputs = yield from ask(added_graph("object", added), inputs)
             number = self._trained + added - 1 if added else int(outputs["number"])
             points = self._outlines[number] @ outputs["rotation"].T + outputs["translation"]
             circle, cropped = Circle.around(picture.project(points @ view.rotation)), circle
@@ -61,7 +61,7 @@ class ObjectLooker:
         if told is not None or sighting.names[-1] < np.log(0.95):
             prior = sighting.names[:-1] if told is None else 1e4 * np.eye(self._trained)[told]
             look = yield from self._look(picture, sighting.object, prior, 0)
-            names = softmax(log_softmax(look.outputs["names"]) + sighting.names)
+            names = softmax(look.outputs["names"] + sighting.names)
             if told is not None:
                 return replace(look, confidence=float(names[told]))
             looks, chances, unknown = [look], [names[look.number]], names[-1]

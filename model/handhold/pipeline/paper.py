@@ -8,7 +8,7 @@ from handhold.arrays import Floats
 from handhold.hand_model import HandModel
 from handhold.mirrors import MIRROR, mirrored_pose
 from handhold.network.paper_config import DEPTH_REACH, LIXELS, SIZE
-from handhold.pipeline.batching import Steps
+from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.confidence import NEAR, chance_within
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
@@ -61,7 +61,9 @@ class PaperEstimator:
     def _run(self, picture: Picture, box: Floats, side: Side, number: int | None, depth: float) -> Steps[Estimate]:
         """Without an object there is nothing to attend to, so the hand stays rough."""
         turn, matrix = MIRROR if side == "left" else np.eye(3), crop_matrix(box, picture, side == "left")
-        found = yield "paper", {"image": picture.through(matrix, turn, SIZE), "number": np.array(number or 0, np.int64)}
+        found = yield from ask(
+            "paper", {"image": picture.through(matrix, turn, SIZE), "number": np.array(number or 0, np.int64)}
+        )
         lixels = found["rough_hand"].astype(float) + (0 if number is None else found["offsets"])
         vertices, joints = (from_lixels(points, matrix, depth) for points in (lixels, self._regressor @ lixels))
         lixel_size = np.r_[SIZE * depth / matrix.diagonal()[:2], 2 * DEPTH_REACH] / LIXELS

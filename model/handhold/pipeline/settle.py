@@ -7,10 +7,11 @@ import numpy as np
 from handhold.arrays import Floats
 from handhold.hand_model import HandModel
 from handhold.pipeline.estimates import ObjectEstimate
-from handhold.pipeline.skinning import cross_matrices, skinned
+from handhold.pipeline.skinning import skinned
 from handhold.skeleton import BONE_JOINTS
 from handhold.surface import Surface, surface_of
 from handhold.templates import Template
+from handhold.vectors import cross_matrices
 
 # How far each thing may plausibly be off: the object along the line of sight and across it (metres), the whole
 # hand's rotation, and each finger bone's (radians). The image fixes the object across, so the fingers give way.

@@ -1,5 +1,6 @@
 """Crops as virtual cameras. Each looks straight at its subject, so the subject looks the same anywhere in an image."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 
 from handhold.arrays import Floats, Pixels
 from handhold.network.config import PADDING
+from handhold.vectors import cross_matrices, lengths
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,11 @@ class Circle:
     @staticmethod
     def around(places: Floats) -> "Circle":
         centre = (places.min(0) + places.max(0)) / 2
-        return Circle(centre, float(np.linalg.norm(places - centre, axis=1).max()))
+        return Circle(centre, float(lengths(places - centre).max()))
 
     def distance(self, other: "Circle") -> float:
         """How unlike they are: the offset in radii, or the log ratio of the radii, whichever is larger."""
-        return max(
-            float(np.linalg.norm(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius))
-        )
+        return max(float(lengths(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius)))
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,14 @@ class Picture:
     def look_at(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
         """A view that spans `margin` radii each way, turned so that the direction `down` (2,) points down."""
         focal = self.matrix.diagonal()[:2]
-        ray = np.r_[(circle.centre - self.matrix[:2, 2]) / focal, 1]
-        obliquity = np.linalg.norm(ray)
+        ray = np.array([*(circle.centre - self.matrix[:2, 2]) / focal, 1])
+        obliquity = lengths(ray)
         z = ray / obliquity
-        x = np.cross(np.r_[down / focal, 0] if down is not None else [0, 1, 0], z)
-        x /= np.linalg.norm(x)
+        across = cross_matrices(z)
+        x = ([*down / focal, 0] if down is not None else [0, 1, 0]) @ across
+        x /= lengths(x)
         tan = margin * circle.radius / np.sqrt(focal.prod()) / obliquity**1.5
-        return View(np.stack([-x if mirrored else x, np.cross(z, x), z]), float(tan))
+        return View(np.array([-x if mirrored else x, across @ x, z]), float(tan))
 
     def crop(self, view: View, size: int) -> Pixels:
         return self._warp(self.matrix @ view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
@@ -84,7 +85,7 @@ class Picture:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
         middle = homography[2] @ [size / 2, size / 2, 1]
         step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
-        level = int(np.clip(np.log2(step / 0.9), 0, np.log2(self.size.min())))
+        level = int(math.log2(max(1, min(step / 0.9, *self.size))))
         while len(self._levels) <= level:
             last = self._levels[-1]
             even = last[: len(last) // 2 * 2, : last.shape[1] // 2 * 2]

@@ -52,10 +52,10 @@ class Plan:
         return self.rate * min(1, warm_up, 0.01 + (1 - self.share_done(progress)) / 0.7)
 
 
-def _objective(plan: Plan, library: Library) -> Objective:
-    hand, templates = HandModel.load(plan.meshes / HAND_FILE), load_templates(plan.meshes / OBJECTS_FILE)
+def make_objective(meshes: Path, library: Library, ablation: bool) -> Objective:
+    hand, templates = HandModel.load(meshes / HAND_FILE), load_templates(meshes / OBJECTS_FILE)
     network = CompactNetwork(len(library.names))
-    objective = Objective(network, torch.tensor(hand.faces).long(), plan.ablation)
+    objective = Objective(network, torch.tensor(hand.faces).long(), ablation)
     for stage in [network.grasp] + ([] if objective.ablation is None else [objective.ablation]):
         set_meshes(stage, hand, [templates[name] for name in library.names])
     network.object.patch_centres[:] = library.shapes.patch_centres[: len(library.names)]
@@ -99,7 +99,7 @@ def train(plan: Plan) -> Progress:
     torch.manual_seed(plan.seed)
     plan.output.mkdir(parents=True, exist_ok=True)
     library = Library(plan.material, torch.device(plan.device), plan.variety, plan.seed)
-    objective = _objective(plan, library)
+    objective = make_objective(plan.meshes, library, plan.ablation)
     pool = ScenePool(library, 2 * plan.batch_size, 96)
     step, progress = _initial_state(plan, objective, draw_batch(pool.scenes, library, plan.batch_size))
     torch.manual_seed(plan.seed * 1_000_003 + progress.steps + 1)  # a resumed run goes on to new scenes

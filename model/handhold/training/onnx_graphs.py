@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from handhold.bundle import BATCH
 from handhold.errors import ModelError
 from handhold.lowering.deconvolution import without_deconvolutions
+from handhold.lowering.norms import with_folded_norms
 
 OPSET = 18  # later ones take GridSample off the GPU
 TOLERANCE = 2e-3  # of an output's largest value
@@ -88,7 +89,8 @@ def write_graph(
             verbose=False,
         )
         assert program is not None
-        path.write_bytes(without_deconvolutions(_link_weights(program.model_proto, weights)).SerializeToString())
+        model = with_folded_norms(without_deconvolutions(_link_weights(program.model_proto, weights)))
+        path.write_bytes(model.SerializeToString())
         session, worst = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), 0.0
         for inputs in others:
             outputs = session.run(None, {name: value.numpy() for name, value in inputs.items()})

@@ -1,6 +1,6 @@
 """Run one version of a compact bundle on frames, and measure each result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from handhold.backends import open_backend
-from handhold.backends.protocol import Arrays, Backend
+from handhold.backends.joined import JoinedBackend
+from handhold.backends.protocol import Arrays, Request, in_batches
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
 from handhold.datasets.frames import Frame
 from handhold.errors import ModelError
@@ -28,17 +29,19 @@ from handhold.templates import load_templates
 
 
 class _WithoutAttention:
-    """A backend whose refinement is the stage that `train --ablation` trained beside the real one."""
+    """Runs the refinement stage that `train --ablation` trained beside the real one."""
 
-    def __init__(self, backend: Backend, stage: GraspStage) -> None:
-        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
-        self._backend, self._stage = backend, stage
+    name, device, precision, lane = "torch", "cpu", "float32", None
 
-    def run(self, graph: str, inputs: Arrays) -> Arrays:
-        if graph != "grasp":
-            return self._backend.run(graph, inputs)
-        with torch.inference_mode():
-            outputs = self._stage(Pair(**{name: torch.from_numpy(array) for name, array in inputs.items()}))
+    def __init__(self, stage: GraspStage) -> None:
+        self._stage = stage
+
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        return in_batches(self._refine, requests)
+
+    @torch.inference_mode()
+    def _refine(self, _: str, inputs: Arrays) -> Arrays:
+        outputs = self._stage(Pair(**{name: torch.from_numpy(array) for name, array in inputs.items()}))
         return {name: tensor.numpy() for name, tensor in outputs._asdict().items()}
 
 
@@ -59,7 +62,7 @@ class Trial:
             stage = GraspStage(len(templates), replace(COMPACT_REFINER, attention_channels=0)).eval()
             stage.load_state_dict(state, strict=False)
             set_meshes(stage, hand, templates)
-            self._backend = _WithoutAttention(self._backend, stage)
+            self._backend = JoinedBackend(_WithoutAttention(stage), ["grasp"], self._backend)
 
     def __call__(self, frames: Iterable[Frame], told: str = "") -> list[Scores]:
         """`told` is the option that is given its true value: "hand", "object" or "wrist_depth"."""

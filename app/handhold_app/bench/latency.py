@@ -1,0 +1,98 @@
+"""One request at a time, through each interface, beside MediaPipe and the paper's network."""
+
+import io
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from PIL import Image
+
+from handhold import Predictor
+from handhold.backends import open_backend
+from handhold.backends.protocol import Arrays, Backend, Request
+from handhold.bundle import Bundle
+from handhold.errors import ModelError
+from handhold.formats import to_json
+from handhold.images import load_image
+from handhold_app.bench import servers
+from handhold_app.bench.timing import TURN, Contestant, race, timed
+
+
+class _Stopwatch:
+    """A backend that adds up its time."""
+
+    lane = None
+
+    def __init__(self, backend: Backend) -> None:
+        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
+        self.seconds, self._backend = 0.0, backend
+
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        start = time.perf_counter()
+        outputs = self._backend.run(requests)
+        self.seconds += time.perf_counter() - start
+        return outputs
+
+
+def _outside_the_network(bundle: Bundle) -> Contestant:
+    stopwatch = _Stopwatch(open_backend(bundle, "auto", "cpu"))
+    predictor = Predictor(bundle.folder, stopwatch)
+    whole = timed(Path.read_bytes, lambda body: to_json(predictor.predict(body)))
+
+    def run(path: Path) -> float:
+        stopwatch.seconds = 0
+        return whole(path) - stopwatch.seconds
+
+    return run
+
+
+@contextmanager
+def _mediapipe(python: Path) -> Iterator[Contestant]:
+    command = [str(python), "-P", str(Path(__file__).with_name("mediapipe_peer.py"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def run(path: Path) -> float:
+            assert process.stdin and process.stdout
+            print(path, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield run
+
+
+@cache
+def _enlarged(path: Path, megapixels: int) -> bytes:
+    file, side = io.BytesIO(), round(1000 * megapixels**0.5)
+    Image.fromarray(load_image(path)).resize((side, side)).save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def latency(bundle: Bundle, images: Sequence[Path], paper: bool, mediapipe: Path | None) -> Iterator[str]:
+    with ExitStack() as stack:
+        served = stack.enter_context(servers.handhold(bundle.folder))
+        entries = {f"HTTP, {k.upper()}": timed(Path.read_bytes, served.post(k)) for k in ("json", "glb", "png")}
+        try:
+            entries["HTTP, JSON, int8"] = timed(
+                Path.read_bytes, stack.enter_context(servers.handhold(bundle.folder, "int8")).post("json")
+            )
+        except ModelError:
+            yield "This bundle or this CPU has no int8."
+        entries["Python"] = timed(Path.read_bytes, Predictor(bundle.folder, device="cpu").predict)
+        entries["Outside the network: decode, crops, fit, contact, JSON"] = _outside_the_network(bundle)
+        if mediapipe:
+            entries["MediaPipe Hands, in process, hand only"] = stack.enter_context(_mediapipe(mediapipe))
+        if paper:
+            from handhold_app.bench.paper import eager, untrained_network
+
+            entries["The paper's network, eager PyTorch"] = eager(untrained_network(), "cpu")
+        yield race(entries, images)
+        yield f"The server was ready in {served.start_seconds:.1f} s and held at most {served.peak_megabytes():.0f} MB."
+        sizes = {
+            "HTTP, JSON, as given": entries["HTTP, JSON"],
+            "Enlarged to 3 megapixels": timed(lambda path: _enlarged(path, 3), served.post("json")),
+            "Enlarged to 12 megapixels": timed(lambda path: _enlarged(path, 12), served.post("json")),
+            "Decoding that JPEG alone": timed(lambda path: _enlarged(path, 12), load_image),
+        }
+        yield race(sizes, images[:: len(images) // (4 * TURN) + 1])

@@ -1,0 +1,38 @@
+"""A model that does nothing, to time a server alone. `python -m handhold_app.bench.no_op PORT` serves it."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from handhold.options import Options
+from handhold.predictor import Job
+from handhold.results import Camera, ModelInfo, Prediction
+from handhold.templates import Template
+from handhold_app.bench.connection import HOST
+from handhold_app.logs import configure_logging
+from handhold_app.server import run
+from handhold_app.service import Service
+from handhold_app.settings import Settings
+
+_JOB = Job(np.zeros((1, 1, 3), np.uint8), Options(), Camera(1, 1, (1, 1, 0, 0), True), (0, 0, 1, 1))
+
+
+class NoOp:
+    info, backend, device, precision = ModelInfo("no-op", "0"), "none", "cpu", "float32"
+    objects: Mapping[str, Template] = {}
+
+    def warm_up(self) -> None:
+        pass
+
+    def prepare(self, image: object, **options: Any) -> Job:
+        return _JOB
+
+    def run(self, jobs: Sequence[Job]) -> list[Prediction]:
+        return [Prediction(self.info, job.camera, None, None, None) for job in jobs]
+
+
+if __name__ == "__main__":
+    configure_logging("info")
+    run(Service(NoOp(), Settings()), HOST, int(sys.argv[1]))

@@ -1,0 +1,64 @@
+"""The command line on a folder and on a video, from start to exit; rendering; and a training step."""
+
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from handhold.bundle import Bundle
+from handhold.video import Video
+from handhold_app.bench.timing import markdown
+
+SCENES, BATCH, STEPS = 64, 16, 4
+
+
+def _row(name: str, count: int, work: Callable[[], object]) -> tuple[object, ...]:
+    start = time.perf_counter()
+    work()
+    seconds = time.perf_counter() - start
+    return name, count, f"{seconds:.1f}", f"{count / seconds:.1f}"
+
+
+def _predict_rows(bundle: Bundle, source: Path, kind: str, count: int, folder: Path) -> Iterator[tuple[object, ...]]:
+    for name, output in [("JSON Lines", f"{kind}.jsonl"), ("JSON Lines, GLB and overlay", kind)]:
+        arguments = ["-m", "handhold_app", "predict", source, "-o", folder / output, "--model", bundle.folder]
+        command = [sys.executable, *map(str, arguments), "--device", "cpu"]
+        run = partial(subprocess.run, command, check=True, capture_output=True)
+        yield _row(f"`predict` on a {kind}, to {name}", count, run)
+
+
+def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]:
+    import torch
+
+    from handhold.scenes.library import Library
+    from handhold.training.batches import draw_batch
+    from handhold.training.loop import make_objective
+    from handhold.training.pool import ScenePool
+    from handhold.training.start import set_training
+    from handhold.training.step import Step
+
+    library = Library(material, torch.device("cpu"), 64)
+    pool, objective = ScenePool(library, 4, SCENES // 4), make_objective(meshes, library, ablation=False)
+    yield _row("Rendering scenes", SCENES, lambda: [pool.renew() for _ in range(SCENES // 4)])
+    set_training(objective)
+    step, batch = Step(objective), draw_batch(pool.scenes, library, BATCH)
+    step(batch)
+    yield _row(f"Training all stages, in steps of {BATCH}", STEPS * BATCH, lambda: [step(batch) for _ in range(STEPS)])
+
+
+def offline(bundle: Bundle, images: Sequence[Path], video: Path | None, material: Path | None) -> Iterator[str]:
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "in").mkdir()
+        for number, path in enumerate(images):
+            shutil.copyfile(path, folder / "in" / f"{number}{path.suffix}")
+        rows = list(_predict_rows(bundle, folder / "in", "folder", len(images), folder))
+        if video:
+            rows += _predict_rows(bundle, video, "video", sum(1 for _ in Video(video)), folder)
+    if material:
+        rows += _training_rows(material, bundle.folder)
+    yield markdown(["What", "Images", "Seconds", "Images a second"], rows)

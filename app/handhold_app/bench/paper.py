@@ -1,0 +1,66 @@
+"""The paper's network as its authors run it, beside a bundle of the same weights."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import torch
+
+from handhold import Predictor
+from handhold.arrays import Pixels
+from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.errors import ModelError
+from handhold.hand_model import HandModel
+from handhold.images import load_image
+from handhold.network.paper import PaperNetwork, load_paper_network, neighbour_tables
+from handhold.network.paper_config import PAPER, PAPER_NAMES, SIZE
+from handhold.templates import load_templates
+from handhold_app.bench.timing import Contestant, race, timed
+
+
+def read_crop(path: Path) -> Pixels:
+    crop: Pixels = cv2.resize(load_image(path), (SIZE, SIZE)).astype("uint8")
+    return crop
+
+
+def untrained_network() -> PaperNetwork:
+    """Random weights change no timing."""
+    hand = HandModel.load(shipped_folder() / HAND_FILE)
+    held = next(iter(load_templates(shipped_folder() / OBJECTS_FILE).values()))
+    return PaperNetwork(PAPER, neighbour_tables([hand.faces], 778), neighbour_tables([held.faces], 1000)).eval()
+
+
+def network_of(bundle: Bundle) -> PaperNetwork:
+    if bundle.manifest.name not in PAPER_NAMES:
+        raise ModelError(f"{bundle.folder} is not the paper's model. Give a folder that `handhold import` wrote.")
+    return load_paper_network(bundle.folder / WEIGHTS_FILE)
+
+
+def eager(network: PaperNetwork, device: str) -> Contestant:
+    """The network alone, in float32, on one crop."""
+    network.to(device)
+
+    @torch.inference_mode()
+    def run(crop: Pixels) -> None:
+        inputs = {"image": torch.from_numpy(crop)[None], "number": torch.zeros(1, dtype=torch.long)}
+        for output in network.serve({name: value.to(device) for name, value in inputs.items()}).values():
+            output.cpu()
+
+    return timed(read_crop, run)
+
+
+def told_everything(predictor: Predictor) -> dict[str, object]:
+    """The options that give a prediction what the authors' code is given."""
+    return {"hand": "right", "object": next(iter(predictor.objects)), "wrist_depth": 0.5, "box": (0, 0, SIZE, SIZE)}
+
+
+def _whole_prediction(predictor: Predictor) -> Contestant:
+    return timed(read_crop, lambda crop: predictor.predict(crop, **told_everything(predictor)))
+
+
+def imported(bundle: Bundle, images: Sequence[Path]) -> Iterator[str]:
+    entries = {"The imported network alone, eager PyTorch": eager(network_of(bundle), "cpu")}
+    for precision in [precision for precision in bundle.precisions if precision != "float16"]:
+        predictor = Predictor(bundle.folder, "onnx", "cpu", precision=precision)
+        entries[f"A whole prediction, {precision}"] = _whole_prediction(predictor)
+    yield race(entries, images)

@@ -1,0 +1,28 @@
+"""Share a list of work between the calling thread and one helper."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+class TwoThreads:
+    """The caller works too, so a busy or slow helper delays nothing that it has not begun."""
+
+    def __init__(self) -> None:
+        self._helper = ThreadPoolExecutor(1, "handhold-helper")
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+        queue = enumerate(items)
+
+        def work() -> None:
+            for row, item in queue:
+                results[row] = function(item)
+
+        helping = self._helper.submit(work)
+        work()
+        if not helping.cancel():
+            helping.result()
+        return [results[row] for row in range(len(items))]

@@ -1,0 +1,26 @@
+"""Small-array helpers for the serving path, where NumPy's and SciPy's general versions cost many times the sums."""
+
+import numpy as np
+
+from handhold.arrays import Floats
+
+_CROSS = -np.cross(np.eye(3)[:, None], np.eye(3)).reshape(3, 9)
+
+
+def cross_matrices(vectors: Floats) -> Floats:
+    """The matrices (..., 3, 3) that multiply a column as `np.cross(vector, column)` does."""
+    matrices: Floats = (vectors @ _CROSS).reshape(*vectors.shape, 3)
+    return matrices
+
+
+def lengths(vectors: Floats) -> Floats:
+    """Along the last axis."""
+    norms: Floats = np.sqrt(np.vecdot(vectors, vectors))
+    return norms
+
+
+def softmax(logits: Floats) -> Floats:
+    """Along the first axis."""
+    powers = np.exp(logits - logits.max(0))
+    shares: Floats = powers / powers.sum(0)
+    return shares
