@@ -53,6 +53,17 @@ def test_the_sign_agrees_with_winding_numbers_on_each_template(name):
     assert np.array_equal(surface(name).query(points)[0] < 0, inside)
 
 
+@pytest.mark.parametrize("name", ["003_cracker_box", "024_bowl", "037_scissors"])
+@pytest.mark.parametrize(("spread", "away"), [(0.02, 0), (0.1, 0), (0.05, 0.5)])
+def test_leaving_out_far_points_loses_no_near_one(name, spread, away):
+    points = away + spread * np.random.default_rng(3).normal(size=(800, 3))
+    exact = surface(name).query(points)[0]
+    rows, distances, _ = surface(name).within(points, 0.005)
+    assert {*np.flatnonzero(exact <= 0.005), exact.argmin()} <= set(rows)
+    assert np.array_equal(distances, exact[rows])
+    assert spread < 0.1 or len(rows) < 200
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_contact_of_a_known_patch_in_any_pose(box, seed):
     heights = np.array([-0.003, -0.001, 0.004, 0.006])

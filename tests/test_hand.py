@@ -10,10 +10,11 @@ from scipy.spatial.transform import Rotation
 
 from handhold.bundle import HAND_FILE, shipped_folder
 from handhold.hand_model import HandModel
+from handhold.pipeline.estimates import ObjectEstimate
 from handhold.pipeline.hand_fit import HandFit
 from handhold.pipeline.settle import CLEARANCE, Settler
 from handhold.scenes.poses import free_poses, grasp_poses, random_builds
-from handhold.scenes.rig import RIG_FILE, Rig
+from handhold.scenes.rig import RIG_FILE, Build, Rig
 from handhold.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_rotation
 from handhold.surface import Surface
 from handhold.templates import Template
@@ -70,26 +71,40 @@ def test_z_leaves_the_back_of_either_hand(side, mirror):
 def test_the_fit_keeps_a_real_hand_and_mends_a_broken_one():
     fit = HandFit(HAND)
     for vertices in posed_hands(10):
-        assert np.linalg.norm(HAND.regressor @ (fit(vertices) - vertices), axis=1).mean() < 0.004
+        assert np.linalg.norm(HAND.regressor @ (fit(vertices, left=False) - vertices), axis=1).mean() < 0.004
     broken, finger = HAND.vertices.astype(float), HAND.parts == 3
     broken[finger] = broken[finger] * [1, 0.5, 1] + [0, 0.048, 0]
     broken[100] += 0.04
-    mended = fit(broken)
+    mended = fit(broken, left=False)
+    np.testing.assert_allclose(fit(broken * [-1, 1, 1], left=True), mended * [-1, 1, 1], atol=1e-9)
     assert (bones(broken) / bones(HAND.vertices)).min() < 0.6
     np.testing.assert_allclose(bones(mended) / bones(HAND.vertices), 1, atol=0.17)
     assert np.linalg.norm(mended[100] - HAND.vertices[100]) < 0.01
 
 
+def settle(vertices, template, sight, touching):
+    """In the object's frame, seen from far away along `sight`."""
+    place = 100 * np.array(sight)
+    moved, pose = Settler(HAND)(vertices + place, ObjectEstimate(0, 1, np.eye(3), place), template, touching)
+    return moved - place, pose.translation - place
+
+
+def test_bones_keep_their_length_as_the_rig_bends():
+    angles = grasp_poses(100, torch.device("cpu"))
+    plain = Build(torch.zeros(100, len(RIG.vertex_blends)), torch.ones_like(angles))
+    lengths = np.mean([bones(hand) for hand in RIG.skin(angles, plain, RIG.mesh_indices)[0].numpy()], axis=0)
+    np.testing.assert_allclose(lengths, bones(HAND.vertices), rtol=0.04)
+
+
 @pytest.mark.parametrize(
     ("gap", "touching", "least", "most"),
-    [(-0.015, 5, -0.004, 0.002), (0.012, 5, -0.002, 0.003), (0.012, 1, 0.0119, 0.0121), (0, -5, 0.004, CLEARANCE)],
+    [(-0.015, 5, -0.004, 0.002), (0.012, 5, -0.002, 0.003), (0.012, 1.5, 0.0119, 0.0121), (0, -5, 0.004, CLEARANCE)],
     ids=["pushed out", "pulled in", "unsure: left alone", "kept clear"],
 )
 def test_settling_over_a_table(gap, touching, least, most):
     box = trimesh.creation.box(bounds=[[-1, -1, -1], [1, 1, 0]])
     vertices = HAND.vertices.astype(float) + np.array([0, 0, gap - HAND.vertices[:, 2].min()])
-    table = Surface(Template("table", box.vertices, box.faces))
-    moved, shift = Settler(HAND)(vertices, table, np.array([0, 0, -1.0]), touching)
+    moved, shift = settle(vertices, Template("table", box.vertices, box.faces), [0, 0, -1.0], touching)
     assert least < (moved - shift)[:, 2].min() < most
     np.testing.assert_allclose(bones(moved), bones(vertices), rtol=0.05)
 
@@ -97,7 +112,7 @@ def test_settling_over_a_table(gap, touching, least, most):
 def test_settling_leaves_the_object_where_the_image_shows_it():
     ball = trimesh.creation.icosphere(3, 0.03)
     vertices = HAND.vertices - HAND.vertices[444] + np.array([0, 0, 0.022])  # the middle fingertip, 8 mm deep
-    surface = Surface(Template("ball", ball.vertices, ball.faces))
-    moved, shift = Settler(HAND)(vertices, surface, np.array([1.0, 0, 0]), 5)
-    assert surface.query(moved - shift)[0].min() > -0.005
+    template = Template("ball", ball.vertices, ball.faces)
+    moved, shift = settle(vertices, template, [1.0, 0, 0], 5)
+    assert Surface(template).query(moved - shift)[0].min() > -0.005
     assert np.linalg.norm(shift[1:]) < 0.001

@@ -20,6 +20,7 @@ from handhold.network.paper import load_paper_network
 from handhold.pipeline.paper_crop import crop_matrix, squared
 from handhold.pipeline.views import Picture
 from handhold.training.paper.released import read_checkpoint, read_templates
+from handhold_app.application import WEB
 from handhold_app.cli import app
 from serving import encode, server_thread
 
@@ -227,3 +228,9 @@ def test_a_wrong_template_folder_says_what_was_expected(tmp_path):
     (tmp_path / "cup/textured_simple_2000.obj").write_text("v 0 0 0\nv 0 0 1\nv 0 1 0\nf 1 2 3\n")
     with pytest.raises(ModelError, match="has 3 vertices"):
         read_templates(tmp_path)
+
+
+def test_the_benchmark_races_eager_pytorch(bundle):
+    arguments = ["bench", WEB / "example.jpg", "--count", 1, "--model", bundle, "--part", "imported"]
+    printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    assert "eager PyTorch | 1 |" in printed and "| A whole prediction, float32 | 1 |" in printed

@@ -14,6 +14,7 @@ import trimesh
 from PIL import Image
 
 from handhold import ModelError, Predictor
+from handhold.backends import open_backend
 from handhold.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.images import load_image
 from handhold_app.application import WEB
@@ -82,6 +83,34 @@ def test_wrist_depth_is_kept_and_none_leaves_the_object_out(predictor):
     assert predictor.predict(IMAGE, wrist_depth=0.61).hand.joints[0, 2] == pytest.approx(0.61)
     alone = predictor.predict(IMAGE, object="none", wrist_depth=0.61)
     assert (alone.object, alone.contact, alone.hand.joints[0, 2]) == (None, None, pytest.approx(0.61))
+
+
+@pytest.mark.parametrize("depth", [0.3, 1.5])
+def test_a_far_off_wrist_depth_leaves_the_hand_on_its_pixels(predictor, depth):
+    free, told = (predictor.predict(IMAGE, wrist_depth=value).hand.joints_2d for value in (None, depth))
+    assert np.linalg.norm(told - free, axis=1).mean() < 0.03 * len(IMAGE)
+
+
+def test_an_object_far_behind_the_hand_is_not_pulled_into_it(predictor, plain):
+    """Only the object's distance is changed: to the network, the hand still looks as if it held it."""
+
+    class Moved:
+        name, device, precision, lane = "onnx", "cpu", "float32", None
+
+        def __init__(self, factor):
+            self.factor, self.real = factor, open_backend(Bundle.open(shipped_folder()), "onnx", "cpu")
+
+        def run(self, requests):
+            pairs = zip(requests, self.real.run(requests), strict=True)
+            return [o | {"translation": o["translation"] * self.factor} if g == "object" else o for (g, _), o in pairs]
+
+    far, near = (Predictor(backend=Moved(factor)).predict(IMAGE, intrinsics=TRUTH["intrinsics"]) for factor in (2, 0.6))
+    assert far.object is None and not near.contact.in_contact
+    for result in (far, near):
+        assert result.hand.joints[0, 2] == pytest.approx(plain.hand.joints[0, 2], rel=0.15)
+    child = Predictor(backend=Moved(0.6)).predict(IMAGE, intrinsics=TRUTH["intrinsics"], wrist_depth=0.6 * JOINTS[0, 2])
+    assert child.contact.in_contact
+    assert child.object.translation[2] == pytest.approx(0.6 * plain.object.translation[2], rel=0.1)
 
 
 def test_a_batch_and_the_other_backend_give_the_same_result(predictor, plain):

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from handhold import ModelError, Predictor
 from handhold.bundle import WEIGHTS_FILE, shipped_folder
+from handhold.network.compact import GEOMETRY
 from handhold.network.graph import neighbour_table, sum_neighbours
 from handhold.network.mobile import MobileEncoder
 from handhold.training import checkpoint
@@ -56,6 +57,16 @@ def test_every_stage_learns_and_the_export_serves(material, tmp_path):
         assert any(part in name for name in changed), part
     assert not any("encoder.stages.0" in name for name in changed)
     assert Predictor(tmp_path / "bundle").predict(WEB / "example.jpg").object.name == "006_mustard_bottle"
+
+
+def test_tuning_the_hand_changes_only_its_heads_and_the_refinement(material, tmp_path):
+    options = ["--start-from", shipped_folder(), "--minutes", 0.05, "--variety", 8, "--hand-only"]
+    run(["train", "--material", material, "-o", tmp_path, *options])
+    before, after = (load_file(folder / WEIGHTS_FILE) for folder in (shipped_folder(), tmp_path))
+    assert after.keys() == {name for name in before if name.startswith("network.")}
+    changed = {name for name in after if not name.endswith(GEOMETRY) and not torch.equal(before[name], after[name])}
+    assert "hand" in {name.split(".")[1] for name in changed} <= {"hand", "grasp"}
+    assert not any("encoder.stages" in name for name in changed)
 
 
 def test_untrained_weights_are_not_exported(tmp_path):

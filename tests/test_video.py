@@ -12,6 +12,7 @@ from grasps import BACK_TO_CAMERA, CAMERA, TEMPLATES, contact, grasp, make_hand,
 from handhold.errors import InputError
 from handhold.formats import to_animated_glb, to_npz
 from handhold.video import Video, track, write_video
+from handhold.video.settling import settled
 from handhold.video.signals import smooth
 from khronos import complaints, document, floats, needs_validator
 
@@ -80,7 +81,7 @@ def test_noise_loses_its_jitter_and_much_of_its_error(seed):
     for points in (joints, corners):
         assert mean_length(np.diff(points(result), 2, axis=0)) < 0.2 * mean_length(np.diff(points(seen), 2, axis=0))
         assert mean_length(points(result) - points(truth)) < 0.6 * mean_length(points(seen) - points(truth))
-    assert np.ptp(np.linalg.norm(joints(result)[:, 9] - joints(result)[:, 0], axis=1)) < 0.0005
+    assert np.ptp(np.linalg.norm(joints(result)[:, 9] - joints(result)[:, 0], axis=1)) < 0.001  # settling bends skin
     last = result[-1]
     assert np.allclose(last.hand.joints_2d, CAMERA.project(last.hand.joints))
     assert np.allclose(last.object.rotation @ last.object.rotation.T, np.eye(3))
@@ -92,6 +93,25 @@ def test_clean_motion_is_kept():
     result = Scripted(truth).track()
     assert mean_length(joints(result) - joints(truth)) < 0.0005
     assert mean_length(corners(result) - corners(truth)) < 0.0005
+
+
+@pytest.mark.parametrize("wrist_depth", [None, 0.55])
+def test_a_touch_survives_smoothing(wrist_depth):
+    """The grip shifts too quickly for the filters, which alone would leave the hand beside or inside the object."""
+    touching = settled(grasp(), TEMPLATES["006_mustard_bottle"], None)
+    hand, held = touching.hand, touching.object
+
+    def turned(angle):
+        turn = Rotation.from_rotvec([0, 0, angle])
+        rotation, translation = turn.as_matrix() @ held.rotation, turn.apply(held.translation - hand.joints[0])
+        pair = make_hand(turn.apply(hand.vertices - hand.joints[0]) + hand.joints[0])
+        other = make_object(held.name, rotation, translation + hand.joints[0])
+        return replace(touching, hand=pair, object=other, contact=contact(pair, other))
+
+    seen = [turned(np.sin(index * 0.6)) for index in range(30)]
+    result = Scripted(seen).track(wrist_depth=wrist_depth)
+    assert all(p.contact.in_contact and p.contact.max_penetration < 0.006 for p in seen + result)
+    assert wrist_depth is None or np.allclose(joints(result)[:, 0, 2], wrist_depth)
 
 
 def test_a_wild_frame_does_not_drag_its_neighbours():

@@ -17,12 +17,13 @@ from PIL import Image
 
 from handhold.arrays import Ints
 from handhold.bundle import HAND_FILE, shipped_folder
-from handhold.contact import Surface, measure_contact
+from handhold.contact import measure_contact
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
 from handhold.hand_model import HandModel
 from handhold.images import ImageSource, load_image
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
+from handhold.surface import surface_of
 from handhold.templates import Template
 
 CONNECTIONS = 8
@@ -43,7 +44,6 @@ class Client:
         except httpx.InvalidURL as error:
             raise ServerError("unreachable", f"{url} is not an address: {error}") from error
         self._retries = retries
-        self._surfaces: dict[str, Surface] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -85,9 +85,7 @@ class Client:
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float = 0.005) -> Contact:
         """Measure contact here, against the server's template, as after moving the hand or the object."""
-        if held.name not in self._surfaces:
-            self._surfaces[held.name] = Surface(self.objects[held.name])
-        surface = self._surfaces[held.name]
+        surface = surface_of(self.objects[held.name])
         return measure_contact(
             hand.vertices, hand.faces, self._parts, surface, held.rotation, held.translation, threshold
         )

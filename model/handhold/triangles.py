@@ -15,7 +15,8 @@ def area_vectors(vertices: Floats, faces: Ints) -> Floats:
     """Each face's outward normal (F, 3), as long as the face's area."""
     a, b, c = np.take(vertices, faces.T, axis=0)
     (ux, uy, uz), (vx, vy, vz) = (b - a).T, (c - a).T
-    return np.array([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]).T / 2
+    areas: Floats = np.array([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]).T / 2
+    return areas
 
 
 def sum_at(indices: Ints, vectors: Floats, count: int) -> Floats:

@@ -49,7 +49,7 @@ def _entries(bundle: Bundle, precision: str, device: str, images: Sequence[Path]
 
 
 def gpu(bundle: Bundle, images: Sequence[Path], device: str = "cuda") -> Iterator[str]:
-    entries = {}
+    entries: dict[str, Contestant] = {}
     for precision in [precision for precision in bundle.precisions if precision in LIMITS]:
         entries |= _entries(bundle, precision, device, list(dict.fromkeys(images))[:20])
         yield f"{precision} on {device} gives the CPU's joints within {LIMITS[precision]} mm, at the median."

@@ -34,7 +34,9 @@ def _predict_rows(bundle: Bundle, source: Path, kind: str, count: int, folder: P
 def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]:
     import torch
 
+    from handhold.scenes.layout import lay_out
     from handhold.scenes.library import Library
+    from handhold.scenes.render import render
     from handhold.training.batches import draw_batch
     from handhold.training.loop import make_objective
     from handhold.training.pool import ScenePool
@@ -42,8 +44,8 @@ def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]
     from handhold.training.step import Step
 
     library = Library(material, torch.device("cpu"), 64)
-    pool, objective = ScenePool(library, 4, SCENES // 4), make_objective(meshes, library, ablation=False)
-    yield _row("Rendering scenes", SCENES, lambda: [pool.renew() for _ in range(SCENES // 4)])
+    pool, objective = ScenePool(library, BATCH, 1), make_objective(meshes, library, ablation=False)
+    yield _row("Rendering scenes", SCENES, lambda: [render(library, lay_out(library, 4)) for _ in range(SCENES // 4)])
     set_training(objective)
     step, batch = Step(objective), draw_batch(pool.scenes, library, BATCH)
     step(batch)

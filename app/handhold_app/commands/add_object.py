@@ -17,7 +17,7 @@ def add_object(
     name: Annotated[str | None, Option(help="The object's name. Default: the file's.")] = None,
     units: Annotated[Literal["m", "cm", "mm", "in"], Option(help="Of the scan's coordinates.")] = "m",
     model: Annotated[Path | None, Option(help="The bundle to add to. Default: the shipped one.")] = None,
-    minutes: Annotated[float, Option(min=0.01, help="Of training. The rest takes about three more.")] = 20,
+    minutes: Annotated[float, Option(min=0.01, help="Of training. The rest takes about two more.")] = 15,
     backgrounds: Annotated[
         Path | None, Option(exists=True, file_okay=False, help="JPEG photographs of your rooms, without the object.")
     ] = None,

@@ -36,6 +36,9 @@ def train(
     seed: Annotated[int, Option(min=0)] = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     ablation: Annotated[bool, Option(help="Also train a refinement stage without attention, to compare.")] = False,
+    hand_only: Annotated[
+        bool, Option(help="Tune only the hand's heads and the refinement of --start-from, for --minutes. Suits a CPU.")
+    ] = False,
     save_seconds: Annotated[float, Option(min=0, help="How often to save, log and draw a preview.")] = 60.0,
     data: Annotated[list[Path] | None, _by_epochs("HO3D, DexYCB or a folder with labels.jsonl. Repeat to mix.")] = None,
     mano: Annotated[Path | None, _by_epochs("MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
@@ -56,16 +59,24 @@ def train(
         from handhold.training.epochs.loop import train_by_epochs
         from handhold.training.epochs.plan import EpochPlan
 
-        _refuse({"minutes": minutes < float("inf"), "meshes": meshes, "ablation": ablation}, "Not for a run by epochs.")
+        _refuse(
+            {"minutes": minutes < float("inf"), "meshes": meshes, "ablation": ablation, "hand-only": hand_only},
+            "Not for a run by epochs.",
+        )
         _refuse({"width": width and (config != "paper" or start_from)}, "Only for a new paper network.")
         by_epochs["batch_size"] = batch_size
         chosen = {name: value for name, value in by_epochs.items() if value is not None}
         progress = train_by_epochs(EpochPlan(config, data=tuple(data or ()), steps=steps, **common, **chosen))
     else:
-        from handhold.training.loop import Plan
+        from handhold.training.loop import Plan, tune_hand
         from handhold.training.loop import train as run
 
         _refuse(by_epochs, "Only with --config paper or --data.")
+        _refuse(
+            {"hand-only": hand_only and not (start_from and minutes < float("inf"))}, "Give --start-from and --minutes."
+        )
+        _refuse({"steps": hand_only and steps, "batch-size": hand_only and batch_size}, "Not with --hand-only.")
         length: dict[str, Any] = {"steps": steps or 25_000, "minutes": minutes, "batch_size": batch_size or 128}
-        progress = run(Plan(meshes=meshes or shipped_folder(), ablation=ablation, **length, **common))
+        plan = Plan(meshes=meshes or shipped_folder(), ablation=ablation, **length, **common)
+        progress = tune_hand(plan) if hand_only else run(plan)
     typer.echo(f"{progress.steps} steps, {progress.samples} samples in all. Next: handhold export {output} -o BUNDLE")

@@ -12,7 +12,7 @@ import torch
 from handhold.adding.material import write_material
 from handhold.adding.report import report
 from handhold.adding.scan import read_scan
-from handhold.adding.tuning import tune
+from handhold.adding.tuning import tuned_copy
 from handhold.assets.material import copy_backgrounds
 from handhold.assets.objects import make_template
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
@@ -88,7 +88,8 @@ def add_object(addition: Addition, base: Bundle, output: Path) -> str:
             copy_backgrounds(addition.backgrounds, material)
         library = Library(material, torch.device(addition.device), VARIETY)
         start, hand = load_network(base.folder / WEIGHTS_FILE), HandModel.load(base.folder / HAND_FILE)
-        _write(base, *tune(start, hand, centred, library, 60 * addition.minutes), [*known.values(), template], output)
+        network, samples = tuned_copy(start, hand, centred, library, 60 * addition.minutes)
+        _write(base, network, samples, [*known.values(), template], output)
         text = report(Bundle.open(output), template, material)
     (output / REPORT_FILE).write_text(text, encoding="utf-8")
     return text

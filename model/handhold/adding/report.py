@@ -17,7 +17,8 @@ from handhold.scenes.layout import GRASP
 from handhold.scenes.library import Library
 from handhold.templates import Template
 
-_KEY = """Joints and Object (ADD-S) are mean errors from the wrist in mm; a missed object counts as 100.
+_KEY = """Joints and Object (ADD-S) are mean errors from the wrist in mm, and Pose is ADD-S in the camera's frame.
+A missed object counts as 100.
 Named is the share named rightly. Penetration is the median deepest point in mm, and Contact the share in contact.
 The renders have new grasps, backgrounds, light and cameras. Photographs are harder."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from handhold.arrays import Floats
 from handhold.assets.anny_arm import anny_arm
-from handhold.assets.registration import flatten, match_vertices
+from handhold.assets.registration import FINGER_JOINTS, flatten, match_vertices
 from handhold.assets.remesh import boundary_edges, triangulate
 from handhold.hand_model import HandModel
 from handhold.scenes.poses import free_poses, grasp_poses, random_builds, with_arm
@@ -54,6 +54,8 @@ def build_hand(reference_mesh: Path, reference_regressor: Path) -> tuple[Rig, Ha
     joints = (joints - joints[0]) @ rotation
 
     rig = flatten(anny_arm(), reference, joints)
+    # Anny's fingers turn 4 to 15 mm nearer the back of the hand, which would shorten MANO's bones as they bend.
+    rig.pivots[FINGERS] = torch.tensor(joints[FINGER_JOINTS]).float()
     kept = match_vertices(rig, reference)
     arm = trimesh.Trimesh(rig.vertices, rig.faces, process=False)
     rim = kept[boundary_edges(reference)[:, 0]]

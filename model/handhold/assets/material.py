@@ -90,8 +90,14 @@ def generate_grasps(grasper: Grasper, shape: int, solid: Template, wanted: int) 
     return Grasps.join(found)[:wanted]
 
 
+def mostly_upright(grasps: Grasps) -> Grasps:
+    """People hold a standing thing with the thumb's side towards its top, +z. Keeps a quarter of the opposite."""
+    thumb_up = grasps.rotation[:, 2, 0] * (2 * grasps.left - 1)
+    return grasps[(thumb_up > -0.3) | (torch.rand(len(grasps)) < 0.25)]
+
+
 def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, output: Path) -> None:
-    """Write the shapes, their textures and about `grasps_each` grasps of each known object."""
+    """Write the shapes, their textures and up to `grasps_each` grasps of each known object."""
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     (output / "textures").mkdir(parents=True, exist_ok=True)
@@ -109,7 +115,7 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
         generate_grasps(grasper, shape, solid, grasps_each if solid.name else grasps_each // 14 + 1)
         for shape, solid in enumerate(tqdm(solids, "grasps"))
     ]
-    Grasps.join(grasps).save(output / "grasps.npz")
+    mostly_upright(Grasps.join(grasps)).save(output / "grasps.npz")
 
 
 def copy_backgrounds(panoramas: Path, output: Path) -> None:

@@ -1,10 +1,10 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnxruntime
 
@@ -53,7 +53,7 @@ class OnnxBackend:
             bound = {graph: BoundGraph(path, "cuda") for graph, path in paths.items()}
             self._run = partial(in_batches, lambda graph, inputs: bound[graph](inputs))
         else:
-            cores = min(MOST_CORES, os.cpu_count() or 1)
+            cores = min(MOST_CORES, cv2.getNumberOfCPUs())  # which, unlike Python's count, heeds a container's quota
             self._run = CpuGraphs(paths, precision, cores).run
             if cores > 1 and len(paths) > 1:  # the paper's one large graph keeps every core busy alone
                 self.lane = CpuGraphs(paths, precision, cores // 2)

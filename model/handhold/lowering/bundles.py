@@ -43,9 +43,9 @@ def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
         raise InputError("no_images", f"Give at least {LEAST_IMAGES} images of grasps, and better 200.")
     recorder = _Recorder(open_backend(bundle, "onnx", "cpu", "float32"))
     exact, held_back = Predictor(bundle.folder, recorder), list(images[::HELD_BACK])
-    exact.predict([image for number, image in enumerate(images) if number % HELD_BACK])
+    seen = exact.predict([image for number, image in enumerate(images) if number % HELD_BACK])
     examples = {graph: inputs[:] for graph, inputs in recorder.inputs.items() if "image" in inputs[0]}
-    if not examples.keys() & {"hand", "paper"}:
+    if not any(result.hand for result in seen):
         raise InputError("no_images", "No hand was found in these images. Give images of grasps.")
     expected = exact.predict(list(held_back))
     with staged_bundle(output, bundle.manifest.name, bundle.manifest.samples) as folder:

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from handhold.backends.protocol import Arrays
 from handhold.bundle import added_graph
 from handhold.hand_model import HandModel
 from handhold.pipeline import confidence
@@ -12,7 +13,7 @@ from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.given_depth import shift_to, tilted
 from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.hand_look import look_at_hand
+from handhold.pipeline.hand_look import HandLook, look_at_hand
 from handhold.pipeline.locate import locate, locate_again
 from handhold.pipeline.object_look import ObjectLook, ObjectLooker
 from handhold.pipeline.pairing import STRANGE, SURPRISING, Pairing
@@ -20,8 +21,6 @@ from handhold.pipeline.settle import Settler
 from handhold.pipeline.views import Picture
 from handhold.results import Side
 from handhold.templates import Template
-
-TILT = 0.55  # the share of a joint's expected error that lies along the line of sight
 
 
 class Finish(IntEnum):
@@ -47,6 +46,8 @@ class CompactEstimator:
         hand, held = yield from together(
             look_at_hand(self._regressor, picture, sighting, hints), self._look_at_object(picture, sighting, hints)
         )
+        if hand and held and hints.wrist_depth:
+            hand = Pairing(hand, held).hand_sized_by(hints.wrist_depth)
         if hand and held and hints.object_number is None:
             held = yield from self._handled(picture, Pairing(hand, held), hints)
         found = (hand.outputs if hand else {}) | (held.outputs if held else {})
@@ -55,27 +56,30 @@ class CompactEstimator:
             if self._finish is Finish.ROUGH:
                 found |= {"vertices": found["joined_vertices"], "translation": found["joined_translation"]}
                 found["rotation"] = held.outputs["rotation"]
-        pose = None
-        if held:
-            rotation, centre = (held.view.rotation.T @ found[name] for name in ("rotation", "translation"))
-            translation = centre - rotation @ self._look_at_object.origins[held.number]
-            pose = ObjectEstimate(held.number, confidence.of_object(held, found["translation"]), rotation, translation)
         if not hand:
-            return Estimate(None, pose)
-        vertices = found["vertices"].astype(float) @ hand.view.rotation
-        if hints.wrist_depth:
-            depth_error = np.exp(found["depth_error"]) * hints.wrist_depth  # the object's, if there is one
-            tilt_error = TILT * np.exp(found["joint_error"]).mean()
-            vertices = tilted(vertices, self._regressor, hints.wrist_depth, depth_error, tilt_error)
+            return Estimate(None, held and self._pose(held, found, 1))
+        return self._with_hand(hand, held, found, hints.wrist_depth)
+
+    def _pose(self, held: ObjectLook, found: Arrays, farther: float) -> ObjectEstimate:
+        rotation, centre = (held.view.rotation.T @ found[name] for name in ("rotation", "translation"))
+        translation = farther * centre - rotation @ self._look_at_object.origins[held.number]
+        return ObjectEstimate(held.number, confidence.of_object(held, found["translation"]), rotation, translation)
+
+    def _with_hand(self, hand: HandLook, held: ObjectLook | None, found: Arrays, depth: float | None) -> Estimate:
+        """A given `depth` of the wrist moves things along their lines of sight, so they stay on their pixels."""
+        vertices, farther = found["vertices"].astype(float) @ hand.view.rotation, 1.0
+        if depth:
+            depth_error = np.exp(found["depth_error"]) * depth  # the object's, if there is one
+            vertices = tilted(vertices, self._regressor, depth, depth_error, np.exp(found["joint_error"]).mean())
+            farther = depth / float(self._regressor[0] @ vertices[:, 2])
+        vertices, pose = farther * vertices, held and self._pose(held, found, farther)
         if self._finish is Finish.SETTLED:
             vertices = self._fit(vertices, hand.left)
             if pose:
                 vertices, pose = self._settle(vertices, pose, self._templates[pose.number], float(found["touching"]))
-        if hints.wrist_depth and pose:
-            shift = shift_to(vertices, self._regressor, hints.wrist_depth)
-            vertices, pose = vertices + shift, replace(pose, translation=pose.translation + shift)
-        elif hints.wrist_depth:  # with nothing to measure it against, the hand's size gives way
-            vertices = vertices * hints.wrist_depth / (self._regressor[0] @ vertices[:, 2])
+        if depth:
+            shift = shift_to(vertices, self._regressor, depth)
+            vertices, pose = vertices + shift, pose and replace(pose, translation=pose.translation + shift)
         side: Side = "left" if hand.left else "right"
         sure, near = confidence.of_hand(hand), confidence.of_joints(hand)
         return Estimate(HandEstimate(side, sure, vertices, self._regressor @ vertices, near), pose)

@@ -2,14 +2,15 @@
 
 from handhold.arrays import Floats
 
+TILT = 0.55  # the share of a joint's expected error that lies along the line of sight
 
-def tilted(vertices: Floats, regressor: Floats, depth: float, depth_error: float, tilt_error: float) -> Floats:
+
+def tilted(vertices: Floats, regressor: Floats, depth: float, depth_error: float, joint_error: float) -> Floats:
     """Turn a hand (778, 3) about its fingers, along the lines of sight, by the tilt's share of the miss.
 
-    The errors are the expected sizes, in metres, of the two causes. A miss that neither explains, as with a guessed
-    focal length, is not a tilt.
+    The errors are expected sizes in metres. A miss that neither explains, as with a guessed focal length, is not a tilt.
     """
-    joints = regressor @ vertices
+    joints, tilt_error = regressor @ vertices, TILT * joint_error
     miss, variance = depth - joints[0, 2], depth_error**2 + tilt_error**2
     share = tilt_error**2 / variance / (1 + (miss**2 / variance / 9) ** 2)
     fingers = joints[3::4].mean(0)

@@ -5,7 +5,7 @@ it handles looks (its reach). The grasp stage splits their disagreement by their
 this object is that thing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -17,7 +17,7 @@ from handhold.pipeline.object_look import ObjectLook
 _HAND_FIELDS = ("vertices", "depth_error", "reach", "reach_error", "features", "summary")
 _OBJECT_FIELDS = ("number", "rotation", "translation", "depth_error", "features", "summary")
 SURPRISING = 3.3  # expected errors of disagreement at which the object is as likely a bystander as the handled thing
-STRANGE = 4.5
+STRANGE = 4.5  # and at which an object that is too far is surely one
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,13 @@ class Pairing:
         hand, held = self.hand.outputs, self.held.outputs
         errors = np.exp([hand["depth_error"], held["depth_error"], hand["reach_error"]]) * [1, 1, self.hand.view.tan]
         return self._gap / float(np.linalg.norm(errors))
+
+    def hand_sized_by(self, wrist_depth: float) -> HandLook:
+        """The hand, resized to lie at that depth if this explains the surprise: it is then a child's, or a giant's."""
+        factor, hand = wrist_depth / self.hand.joints[0, 2], self.hand
+        outputs = hand.outputs | {"vertices": factor * hand.outputs["vertices"]}
+        resized = replace(hand, outputs=outputs, joints=factor * hand.joints)
+        return resized if abs(Pairing(resized, self.held).surprise) < SURPRISING < abs(self.surprise) else hand
 
     def inputs(self) -> Arrays:
         """Of the grasp stage. The reach gives way as far as the object may be a bystander, which is not pulled in."""

@@ -40,8 +40,8 @@ class Settler:
         of it, and any other is only kept from sinking in.
         """
         rotation, translation, sight = pose.rotation, pose.translation, vertices.mean(0)
-        own, sight = (vertices - translation) @ rotation, sight @ rotation / np.linalg.norm(sight)
-        own, shift = self._solve(own, surface_of(template), sight, touching)
+        sight = sight @ rotation / np.linalg.norm(sight)
+        own, shift = self._solve((vertices - translation) @ rotation, surface_of(template), sight, touching)
         return own @ rotation.T + translation, replace(pose, translation=translation + rotation @ shift)
 
     def _solve(self, vertices: Floats, surface: Surface, sight: Floats, touching: float) -> tuple[Floats, Floats]:
@@ -55,7 +55,7 @@ class Settler:
             near, distance, normal = surface.within(moved - shift, least)
             rows, goal, nearest = np.flatnonzero(distance < least), least, distance.argmin()
             if touching > SURE and distance[nearest] > SOFTNESS:
-                rows, goal = nearest[None], 0
+                rows, goal = np.array([nearest]), 0
             elif distance[nearest] > least - SOFTNESS:
                 break
             rows = rows[np.argsort(distance[rows])[:: len(rows) // MOST_ROWS + 1]]

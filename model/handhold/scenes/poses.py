@@ -10,7 +10,7 @@ BLENDS = 4
 FLEX, TWIST, SPREAD = range(3)
 # The lowest and highest flexion, twist and spread of each of a finger's three bones.
 _THUMB_LIMITS = [
-    [(-0.35, 0.9), (-0.7, 0.25), (-0.5, 0.6)],
+    [(-0.35, 1.05), (-0.7, 0.25), (-0.5, 0.6)],
     [(-0.3, 0.9), (-0.15, 0.15), (-0.25, 0.25)],
     [(-0.5, 1.3), (0, 0), (0, 0)],
 ]
@@ -49,7 +49,7 @@ def _assemble(thumb: Tensor, knuckles: Tensor, middles: Tensor, fan: Tensor) -> 
     fingers[:, 0] = thumb
     fingers[:, 1:, 0, FLEX] = knuckles
     fingers[:, 1:, 1, FLEX] = middles
-    fingers[:, 1:, 2, FLEX] = middles * uniform(0.3, 0.8, (count, 1), device) + 0.08 * torch.randn_like(middles)
+    fingers[:, 1:, 2, FLEX] = middles * uniform(0.2, 0.75, (count, 1), device) + 0.08 * torch.randn_like(middles)
     loose = (1 - knuckles / 1.5).clamp(0.1, 1)
     spread = fan * fan.new_tensor([0.2, 0.0, -0.17, -0.42]) + 0.06 * torch.randn_like(knuckles)
     fingers[:, 1:, 0, SPREAD] = spread * loose - fan.new_tensor(_SPREAD_AT_REST[1:]) * 0.85
@@ -68,7 +68,7 @@ def _thumb(opposed: Tensor, lifted: Tensor, curl: Tensor) -> Tensor:
     angles[:, 0, SPREAD] += -0.4 + 0.85 * lifted
     angles[:, 0, TWIST] += -0.5 * opposed
     angles[:, 1, FLEX] += -0.1 + 0.8 * curl
-    angles[:, 2, FLEX] += -0.2 + 1.1 * curl + 0.15 * torch.randn_like(curl)
+    angles[:, 2, FLEX] += -0.08 + 1.1 * curl + 0.15 * torch.randn_like(curl)
     return angles
 
 
@@ -80,11 +80,11 @@ def grasp_poses(count: int, device: torch.device) -> Tensor:
 
     ramp = torch.tensor([-0.5, -0.15, 0.2, 0.5], device=device)
     closed = between(0, 1) ** 1.5
-    knuckles = between(-0.05, 0.55) + 0.55 * closed + ramp * between(-0.2, 0.6) + between(-0.12, 0.12, 4)
-    middles = between(0.15, 0.65) + 0.7 * closed * between(0, 1) + ramp * between(-0.3, 0.4) + between(-0.12, 0.12, 4)
+    knuckles = between(-0.17, 0.42) + 0.5 * closed + ramp * between(-0.1, 0.7) + between(-0.12, 0.12, 4)
+    middles = between(0.1, 0.55) + 0.65 * closed * between(0, 1) + ramp * between(-0.35, 0.25) + between(-0.12, 0.12, 4)
     tucked = chance(0.15, (count, 1), device) & (ramp > between(-0.4, 0.4))
     knuckles, middles = knuckles + tucked * between(0.1, 0.6), middles + tucked * between(0.5, 1.0)
-    thumb = _thumb(between(0.45, 1.05)[:, 0], between(0.3, 0.9)[:, 0], between(0.15, 0.85)[:, 0] ** 2)
+    thumb = _thumb(between(0.55, 1.15)[:, 0], between(0.2, 0.85)[:, 0], between(0.15, 0.85)[:, 0] ** 2)
     return _assemble(thumb, knuckles, middles, between(0, 1.1))
 
 
@@ -97,17 +97,17 @@ def free_poses(count: int, device: torch.device) -> Tensor:
     folded = (between(0, 1, 4) < between(-0.3, 1.1)).float()
     together = (between(-0.1, 1) + between(-0.2, 0.2, 4)).clamp(0, 1)
     curl = torch.where(chance(0.6, (count, 1), device), folded * between(0.75, 1) + between(0, 0.08, 4), together)
-    knuckles = curl * between(0.7, 1.55) + between(-0.2, 0.2) + between(-0.1, 0.1, 4)
-    middles = curl * between(1.2, 1.9) + between(-0.05, 0.08, 4)
+    knuckles = curl * between(0.65, 1.45) + between(-0.12, 0.3) + between(-0.1, 0.1, 4)
+    middles = curl * between(1.1, 1.8) + between(0, 0.2) + between(-0.05, 0.08, 4)
     across = (between(-0.3, 0.8) + 0.5 * curl.mean(1, keepdim=True)).clamp(0, 1.1)[:, 0]
     thumb = _thumb(0.85 * across, between(0, 1)[:, 0] * (1 - 0.45 * across), across * between(0.2, 1.1)[:, 0])
     return _assemble(thumb, knuckles, middles, between(-0.1, 1.5))
 
 
 def with_arm(angles: Tensor) -> Tensor:
-    """The same hands with a random wrist and elbow."""
+    """The same hands with a random wrist and elbow. A working wrist is bent back, and towards the little finger."""
     angles = angles.clone()
     noise = torch.randn(len(angles), 2, 3, device=angles.device).clamp(-2.3, 2.3)
-    angles[:, FOREARM] = noise[:, 0] * noise.new_tensor([0.38, 0.25, 0.24]) + noise.new_tensor([0.3, 0.0, 0.0])
+    angles[:, FOREARM] = noise[:, 0] * noise.new_tensor([0.36, 0.25, 0.25]) + noise.new_tensor([0.46, 0.0, 0.15])
     angles[:, UPPER_ARM] = noise[:, 1] * 0.4
     return angles

@@ -177,19 +177,24 @@ def object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
     )
 
 
+def _draw(weights: Tensor, count: int) -> Tensor:
+    return torch.multinomial(weights + 1e-9, count, replacement=True)
+
+
+def draw_rows(scenes: Scenes, objects: int, size: int, paired: int) -> tuple[Tensor, Tensor]:
+    """`size` scenes that suit the hand's stage, and as many for the object's. The first `paired` are the same."""
+    kind, (hand, thing) = scenes.kind, (scenes.visible > LEAST_VISIBLE).T
+    both = _draw((hand & thing & (scenes.shape[:, 0] < objects) & (kind <= REACH)).float(), paired)
+    hands = _draw(hand * (1 + 0.6 * (kind >= BARE)) + 0.6 * ((kind == THING) | (kind == EMPTY)), size - paired)
+    things = _draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
+    return torch.cat([both, hands]), torch.cat([both, things])
+
+
 def draw_batch(scenes: Scenes, library: Library, size: int) -> Batch:
-    """`size` crops for each encoder, from scenes that suit it."""
-
-    def draw(weights: Tensor, count: int) -> Tensor:
-        return torch.multinomial(weights + 1e-9, count, replacement=True)
-
-    kind, (hand, thing), paired = scenes.kind, (scenes.visible > LEAST_VISIBLE).T, size // 4
-    known = scenes.shape[:, 0] < len(library.names)
-    both = draw((hand & thing & known & (kind <= REACH)).float(), paired)
-    hands = draw(hand * (1 + 0.6 * (kind >= BARE)) + 0.6 * ((kind == THING) | (kind == EMPTY)), size - paired)
-    things = draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
+    """`size` crops for each encoder."""
+    hands, things = draw_rows(scenes, len(library.names), size, size // 4)
     return Batch(
-        _locator_batch(scenes[draw(1.0 + (kind == EMPTY), size)], library),
-        hand_batch(scenes[torch.cat([both, hands])], paired),
-        object_batch(scenes[torch.cat([both, things])], library),
+        _locator_batch(scenes[_draw(1.0 + (scenes.kind == EMPTY), size)], library),
+        hand_batch(scenes[hands], size // 4),
+        object_batch(scenes[things], library),
     )

@@ -30,9 +30,13 @@ def export(run: Path, meshes: Path, output: Path) -> float:
             name: value for name, value in state.items() if name.startswith("network.") or not name.endswith(GEOMETRY)
         }
         checkpoint.save(folder / WEIGHTS_FILE, kept, progress)
-        for name in (HAND_FILE, OBJECTS_FILE):
-            shutil.copyfile(meshes / name, folder / name)
         network = load_network(folder / WEIGHTS_FILE)
+        shutil.copyfile(meshes / HAND_FILE, folder / HAND_FILE)
+        templates = list(load_templates(meshes / OBJECTS_FILE).values())
+        if len(templates) != len(network.grasp.templates):
+            counts = f"{len(templates)} objects, and the weights {len(network.grasp.templates)}"
+            raise ModelError(f"{meshes} holds {counts}. Give --meshes without added objects, and add them afterwards.")
+        shutil.copyfile(meshes / OBJECTS_FILE, folder / OBJECTS_FILE)
         examples = [example_inputs(network, batch) for batch in (2, 1, 3)]
         worst = max(
             write_graph(

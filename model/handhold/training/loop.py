@@ -12,6 +12,7 @@ from tqdm import tqdm
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
 from handhold.hand_model import HandModel
 from handhold.network.compact import GEOMETRY, CompactNetwork, set_meshes
+from handhold.scenes.layout import MIX
 from handhold.scenes.library import Library
 from handhold.templates import load_templates
 from handhold.training import checkpoint
@@ -22,6 +23,7 @@ from handhold.training.pool import ScenePool
 from handhold.training.preview import save_preview
 from handhold.training.start import load_pretrained, set_training
 from handhold.training.step import Step
+from handhold.training.tuning import BATCH, Recipe, tune
 
 REUSE = 4  # crops that each encoder takes of a scene, on average
 
@@ -62,6 +64,13 @@ def make_objective(meshes: Path, library: Library, ablation: bool) -> Objective:
     return objective.to(library.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
+def _start_from(plan: Plan, objective: Objective) -> Progress:
+    assert plan.start_from
+    saved, earlier = checkpoint.load(plan.start_from / WEIGHTS_FILE)
+    objective.load_state_dict({k: v for k, v in saved.items() if not k.endswith(GEOMETRY)}, strict=False)
+    return Progress(samples=earlier.samples)
+
+
 def _initial_state(plan: Plan, objective: Objective, batch: Batch) -> tuple[Step, Progress]:
     """Resume the run in the output folder, or else start from other weights, or else from pretrained encoders."""
     set_training(objective)
@@ -72,9 +81,7 @@ def _initial_state(plan: Plan, objective: Objective, batch: Batch) -> tuple[Step
         for name, tensor in step.state().items():
             tensor.copy_(saved[name])
     elif plan.start_from:
-        saved, earlier = checkpoint.load(plan.start_from / WEIGHTS_FILE)
-        progress = Progress(samples=earlier.samples)
-        objective.load_state_dict({k: v for k, v in saved.items() if not k.endswith(GEOMETRY)}, strict=False)
+        progress = _start_from(plan, objective)
     else:
         progress = Progress()
         load_pretrained(objective.network, plan.material, batch)
@@ -116,4 +123,18 @@ def train(plan: Plan) -> Progress:
                 bar.set_postfix(_report(plan, step, progress, terms, batch), refresh=False)
                 terms, saved = [], progress.seconds
             bar.update(min(100, 100 * plan.share_done(progress)) - bar.n)
+    return progress
+
+
+def tune_hand(plan: Plan) -> Progress:
+    """Adapt the hand's heads and the refinement of `plan.start_from` to today's scenes, for `plan.minutes`."""
+    torch.manual_seed(plan.seed)
+    plan.output.mkdir(parents=True, exist_ok=True)
+    library = Library(plan.material, torch.device(plan.device), plan.variety, plan.seed)
+    objective = make_objective(plan.meshes, library, plan.ablation)
+    before, rate = _start_from(plan, objective), 0.16 * plan.rate
+    recipe = Recipe("hand", MIX, 6, frozen=4, rate=rate, refinement_rate=rate, refinement_from=0.55, new_norms=False)
+    samples = tune(objective, library, recipe, 60 * plan.minutes)
+    progress = Progress(samples // BATCH, 60 * plan.minutes, before.samples + samples)
+    checkpoint.save(plan.output / WEIGHTS_FILE, checkpoint.halved(objective.state_dict()), progress)
     return progress

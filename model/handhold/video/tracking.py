@@ -14,6 +14,7 @@ from handhold.options import Box, Options, parse_options
 from handhold.results import Contact, Hand, HeldObject, Prediction
 from handhold.templates import Template
 from handhold.video.labels import hand_tracks, object_tracks
+from handhold.video.settling import is_spoilt, settled
 from handhold.video.smoothing import smooth_hands, smooth_objects
 
 BOX_LIFETIME = 0.3  # seconds that one box is used for at most
@@ -76,11 +77,19 @@ def track(
     for name, run in object_runs:
         poses = [held for index in run if (held := predictions[index].object)]
         objects.update(zip(run, smooth_objects(poses, model.objects[name], fps), strict=True))
+
+    def measured(result: Prediction) -> Prediction:
+        hand, held = result.hand, result.object
+        return replace(result, contact=model.contact(hand, held, checked.contact_threshold) if hand and held else None)
+
+    results = []
     for index, prediction in enumerate(predictions):
-        hand, held = hands.get(index), objects.get(index)
-        contact = model.contact(hand, held, checked.contact_threshold) if hand and held else None
-        predictions[index] = replace(prediction, hand=hand, object=held, contact=contact)
-    return predictions
+        result = measured(replace(prediction, hand=hands.get(index), object=objects.get(index)))
+        before = [near.contact for near in predictions[max(0, index - 2) : index + 3] if near.contact]
+        if result.object and result.contact and is_spoilt(result.contact, before):
+            result = measured(settled(result, model.objects[result.object.name], checked.wrist_depth))
+        results.append(result)
+    return results
 
 
 def batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:

@@ -27,7 +27,7 @@ def _draw_curves(results: Mapping[str, list[Scores]], path: Path) -> None:
     panels = {
         "joint_confidence": joints,
         "hand.confidence": [("hand_confidence", "joints")],
-        "object.confidence": [("object_confidence", "object")],
+        "object.confidence": [("object_confidence", "pose")],
     }
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):

@@ -1,0 +1,49 @@
+"""Restore the contact that smoothing the hand and the object apart has spoilt."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from handhold.bundle import HAND_FILE, shipped_folder
+from handhold.hand_model import HandModel
+from handhold.pipeline.estimates import ObjectEstimate
+from handhold.pipeline.given_depth import shift_to
+from handhold.pipeline.settle import Settler
+from handhold.results import Contact, Prediction
+from handhold.skeleton import wrist_rotation
+from handhold.templates import Template
+
+DEEPEST = 0.005  # metres of penetration that are left alone
+
+
+@cache
+def _hand() -> tuple[HandModel, Settler]:
+    """Every model's hand is in MANO's vertex order, so the shipped one's bones fit any."""
+    hand = HandModel.load(shipped_folder() / HAND_FILE)
+    return hand, Settler(hand)
+
+
+def is_spoilt(smoothed: Contact, before: Sequence[Contact]) -> bool:
+    """Whether a touch has become a gap or gone deep. `before` is this frame's contact and its neighbours'."""
+    if not before or np.mean([contact.in_contact for contact in before]) <= 0.5:
+        return False
+    usual = np.median([contact.max_penetration for contact in before])
+    return not smoothed.in_contact or bool(smoothed.max_penetration > max(DEEPEST, usual + 0.002))
+
+
+def settled(prediction: Prediction, template: Template, wrist_depth: float | None) -> Prediction:
+    """The hand on the object's surface. The contact is left for the caller to measure again."""
+    hand, held, (model, settle) = prediction.hand, prediction.object, _hand()
+    assert hand and held
+    vertices, pose = settle(hand.vertices, ObjectEstimate(0, 1, held.rotation, held.translation), template, np.inf)
+    shift = shift_to(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2])) if wrist_depth else 0
+    joints = hand.joints + model.regressor @ (vertices + shift - hand.vertices)
+    places, rotation = prediction.camera.project(joints), wrist_rotation(joints, hand.side)
+    moved = pose.translation + shift - held.translation
+    return replace(
+        prediction,
+        hand=replace(hand, vertices=vertices + shift, joints=joints, joints_2d=places, wrist_rotation=rotation),
+        object=replace(held, translation=held.translation + moved, vertices=held.vertices + moved),
+    )
