@@ -7,7 +7,6 @@ services:
         FLAVOR: gpu
     environment:
       HANDHOLD_DEVICE: cuda # refuse to start, rather than run on the CPU unnoticed
-      HANDHOLD_MAX_BATCH: "16"
       HANDHOLD_PRECISION: ${HANDHOLD_PRECISION:-float32} # or float16
     deploy:
       resources:

@@ -7,7 +7,7 @@ from handhold.errors import HandholdError
 
 @dataclass(frozen=True)
 class Settings:
-    max_batch: int = 8  # On a CPU, larger batches gain little, and each request waits for all of its batch.
+    max_batch: int = 16  # Larger batches gain little, and each request waits for all of its batch.
     max_queue: int = 64  # requests that are admitted and not yet answered
     timeout: float = 30.0  # seconds from the end of the upload to the answer
     upload_timeout: float = 10.0  # seconds that a sender may stay silent

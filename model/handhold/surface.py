@@ -1,5 +1,6 @@
 """Exact signed distances to a template's triangles."""
 
+import atexit
 import math
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -68,6 +69,7 @@ class Surface:
 
 
 _surfaces = WeakKeyDictionary[Template, Surface]()
+atexit.register(_surfaces.clear)  # or libigl reports the trees of templates that outlive it as leaks
 
 
 def surface_of(template: Template) -> Surface:

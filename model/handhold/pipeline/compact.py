@@ -85,9 +85,11 @@ class CompactEstimator:
         return Estimate(HandEstimate(side, sure, vertices, self._regressor @ vertices, near), pose)
 
     def _handled(self, picture: Picture, first: Pairing, hints: Hints) -> Steps[ObjectLook | None]:
-        """If the object's depth does not suit the hand, look for another beside the hand."""
+        """If the object's depth does not suit the hand, take its rival's word or look for another beside the hand."""
         if abs(first.surprise) < SURPRISING:
             return first.held
+        if first.held.rival and abs(Pairing(first.hand, first.held.rival).surprise) < SURPRISING:
+            return first.held.rival
         sighting = yield from locate_again(picture, first.hand.circle, first.held.circle, hints)
         other = yield from self._look_at_object(picture, sighting, hints)
         if other and other.number != first.held.number and abs(Pairing(first.hand, other).surprise) < SURPRISING:

@@ -17,7 +17,9 @@ from handhold.templates import Template
 from handhold.vectors import softmax
 
 RECROP = 0.13  # a crop this far from its result (`Circle.distance`) is taken again
-MISNAMED = 0.05  # the share of unknown things that get the name of a trained object
+# The chance that a trained object's name is wrong however sure it is. An added object's stage never saw the trained
+# ones and takes some for its own, so it must be very sure to overrule them.
+MISNAMED = 0.005
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class ObjectLook:
     number: int  # among all the bundle's objects
     added: int  # 0, or which added object it is
     confidence: float = 1.0  # in its name
+    rival: "ObjectLook | None" = None  # an added object that was overruled
 
 
 class ObjectLooker:
@@ -72,4 +75,8 @@ class ObjectLooker:
             total += chances[-1]
         if max(chances, default=0) < max(unknown, total / 3):
             return None
-        return replace(looks[np.argmax(chances)], confidence=float(max(chances) / total))
+        best, rival = looks[np.argmax(chances)], None
+        for look in looks:
+            if look.added and look is not best and (own := softmax(look.outputs["names"])[0]) > 0.5:
+                rival = replace(look, confidence=float(own))
+        return replace(best, confidence=float(max(chances) / total), rival=rival)
