@@ -8,7 +8,7 @@ TILT = 0.55  # the share of a joint's expected error that lies along the line of
 def tilted(vertices: Floats, regressor: Floats, depth: float, depth_error: float, joint_error: float) -> Floats:
     """Turn a hand (778, 3) about its fingers, along the lines of sight, by the tilt's share of the miss.
 
-    The errors are expected sizes in metres. A miss that neither explains, as with a guessed focal length, is not a tilt.
+    Errors are expected sizes in metres. A miss that neither explains, as with a guessed focal length, is no tilt.
     """
     joints, tilt_error = regressor @ vertices, TILT * joint_error
     miss, variance = depth - joints[0, 2], depth_error**2 + tilt_error**2
