@@ -69,10 +69,10 @@ class CompactEstimator:
         """A given `depth` of the wrist moves things along their lines of sight, so they stay on their pixels."""
         vertices, farther = found["vertices"].astype(float) @ hand.view.rotation, 1.0
         if depth:
-            depth_error = np.exp(found["depth_error"]) * depth  # the object's, if there is one
+            depth_error = float(np.exp(found["depth_error"])) * depth  # the object's, if there is one
             vertices = tilted(vertices, self._regressor, depth, depth_error, np.exp(found["joint_error"]).mean())
             farther = depth / float(self._regressor[0] @ vertices[:, 2])
-        vertices, pose = farther * vertices, held and self._pose(held, found, farther)
+        vertices, pose = farther * vertices, self._pose(held, found, farther) if held else None
         if self._finish is Finish.SETTLED:
             vertices = self._fit(vertices, hand.left)
             if pose:
