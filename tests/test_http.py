@@ -132,7 +132,8 @@ def test_objects(client):
 
 def test_ready_names_what_is_in_use(client):
     model = {"name": "fake", "version": "1"}
-    assert client.get("/ready").json() == {"status": "ready", "model": model, "backend": "numpy", "device": "cpu"}
+    runtime = {"backend": "numpy", "device": "cpu", "precision": "float32"}
+    assert client.get("/ready").json() == {"status": "ready", "model": model} | runtime
     assert client.metric("handhold_model_info", backend="numpy", device="cpu", **model) == 1
 
 

@@ -64,7 +64,8 @@ def test_labels_lie_where_the_pixels_are(library):
         hand, thing = (torch.nonzero(part == label).flip(1).float() for label in (HAND, FIRST_THING))
         assert len(hand) and len(thing)
         assert torch.cdist(hand, pixels(scenes.vertices[row])).amin(1).max() * metres < 0.015
-        assert (thing - pixels(patches[row])[patch[part == FIRST_THING]]).norm(dim=1).mean() * metres < 0.012
+        centres = patches[row][patch[part == FIRST_THING]]
+        assert ((thing - pixels(centres)).norm(dim=1) * centres[:, 2] / focal).mean() < 0.012
 
 
 def test_the_side_label_is_the_hands_handedness(library):

@@ -55,10 +55,10 @@ def test_shipped_templates_lie_on_their_scans(objects, name):
         assert distances.mean() < 0.0005 and distances.max() < 0.006
 
 
-def test_templates_survive_the_file_and_come_back_sorted(tmp_path):
+def test_templates_survive_the_file_and_keep_their_order(tmp_path):
     save_templates(tmp_path / "objects", [TEMPLATES["025_mug"], TEMPLATES["024_bowl"]])
     loaded = load_templates(tmp_path / "objects")
-    assert list(loaded) == ["024_bowl", "025_mug"]
+    assert list(loaded) == ["025_mug", "024_bowl"]
     for name, template in loaded.items():
         assert np.array_equal(template.vertices, TEMPLATES[name].vertices)
         assert np.array_equal(template.faces, TEMPLATES[name].faces)
