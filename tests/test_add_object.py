@@ -1,6 +1,8 @@
 """`handhold add-object`: reading scans as users save them, and the bundle that comes out. Accuracy takes too long."""
 
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,12 +10,19 @@ import trimesh
 from PIL import Image
 from typer.testing import CliRunner
 
+from grasps import HAND, TEMPLATES
 from handhold import InputError, Predictor
 from handhold.adding import bundles
 from handhold.adding.bundles import REPORT_FILE, Addition, add_object
 from handhold.adding.material import write_material
 from handhold.adding.scan import painted, read_scan
+from handhold.backends import open_backend
 from handhold.bundle import Bundle, shipped_folder
+from handhold.images import load_image
+from handhold.pipeline.batching import run_together
+from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.estimates import Hints
+from handhold.pipeline.views import Picture
 from handhold.scenes.textures import SIZE
 from handhold.templates import Template
 from handhold_app.application import WEB
@@ -121,3 +130,26 @@ def test_the_new_bundle_serves_the_object_in_its_own_frame_and_the_others_as_bef
     assert told.object.name == "000_brick" and np.linalg.norm(centres[0] - centres[1]) < 0.2 * told.camera.width
     np.testing.assert_allclose(fallback.object.vertices, told.object.vertices, atol=5e-4)
     shutil.rmtree(tmp_path / "bundle")
+
+
+@pytest.mark.parametrize(
+    ("odds", "distances", "named"),
+    [(50, (1, 1), "006_mustard_bottle"), (1e4, (1, 1), "twin"), (50, (2, 1), "twin"), (0.1, (2, 1), None)],
+    ids=["fairly sure", "very sure", "the YCB object's size does not fit", "neither fits"],
+)
+def test_an_added_object_overrules_a_sure_ycb_name_only_with_good_reason(odds, distances, named):
+    """The added object is the example's own bottle. Its stage answers as the shipped one does, at the given odds."""
+    real, templates = open_backend(Bundle.open(shipped_folder()), "onnx", "cpu"), list(TEMPLATES.values())
+    templates.append(replace(TEMPLATES["006_mustard_bottle"], name="twin"))
+
+    def answer(graph, inputs):
+        if not graph.startswith("object"):
+            return real.run([(graph.removesuffix("_1"), inputs)])[0]
+        added, (outputs,) = graph != "object", real.run([("object", inputs | {"prior": np.zeros(21, np.float32)})])
+        names = np.log([odds, 1]) if added else outputs["names"]
+        return outputs | {"names": names, "translation": outputs["translation"] * distances[added]}
+
+    backend = SimpleNamespace(run=lambda requests: [answer(*request) for request in requests])
+    picture = Picture(load_image(WEB / "example.jpg"), (600, 600, 191.5, 191.5))
+    held = run_together(backend, [CompactEstimator(HAND, templates, added=1).estimate(picture, Hints())])[0].object
+    assert (held and templates[held.number].name) == named
