@@ -1,15 +1,15 @@
 """Predictions of known geometry, built from the shipped hand and templates."""
 
-import functools
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handhold.contact import Surface, measure_contact
+from handhold.contact import measure_contact
 from handhold.hand_model import HandModel
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
 from handhold.skeleton import wrist_rotation
+from handhold.surface import surface_of
 from handhold.templates import load_templates
 
 WEIGHTS = Path(__file__).parent.parent / "weights"
@@ -20,9 +20,8 @@ BACK_TO_CAMERA = Rotation.from_euler("x", 180, degrees=True)
 PALM_TO_CAMERA = Rotation.from_euler("z", 180, degrees=True)
 
 
-@functools.cache
 def surface(name):
-    return Surface(TEMPLATES[name])
+    return surface_of(TEMPLATES[name])
 
 
 def contact(hand, held, threshold=0.005):

@@ -11,6 +11,7 @@ import numpy as np
 from handhold.arrays import Floats, Ints
 from handhold.templates import Template
 from handhold.triangles import area_vectors, sum_at, unit
+from handhold.vectors import lengths
 
 ON_SURFACE = 1e-9  # metres
 FINEST_CELL, MOST_CELLS = 0.006, 12_000  # metres, and cubes in a box
@@ -47,9 +48,7 @@ class Surface:
         known = self._grid[(nodes @ self._strides).astype(np.intp)]
         offsets, best = boxed - nodes, known.argmin()
         limit = max(limit, known[best] + self._cell * math.dist(places[best], nodes[best]))
-        rows = np.flatnonzero(
-            known - self._cell * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) <= limit + ON_SURFACE
-        )
+        rows = np.flatnonzero(known - self._cell * lengths(offsets) <= limit + ON_SURFACE)
         return rows, *self.query(points[rows])
 
     def query(self, points: Floats) -> tuple[Floats, Floats]:

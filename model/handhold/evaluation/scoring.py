@@ -13,7 +13,7 @@ from handhold.errors import DataError
 from handhold.evaluation import metrics
 from handhold.published_symmetries import published_turns
 from handhold.results import Hand, Prediction
-from handhold.surface import Surface
+from handhold.surface import surface_of
 from handhold.templates import Template, box_corners
 
 Scores = dict[str, float]
@@ -52,7 +52,6 @@ class Scorer:
         self._templates = templates
         self._points = {name: template.vertices for name, template in templates.items()} | dict(points or {})
         self._diameters = {name: pdist(template.vertices).max() for name, template in templates.items()}
-        self._surfaces = {name: Surface(template) for name, template in templates.items()}
 
     def __call__(self, frame: Frame, prediction: Prediction) -> Scores:
         hand, held = prediction.hand, prediction.object
@@ -62,7 +61,7 @@ class Scorer:
         }
         scores |= (_hand_scores(frame, hand) if hand else {}) | self._object_scores(frame, prediction)
         if hand and held and prediction.contact:
-            solid = (held.vertices, self._surfaces[held.name], held.rotation, held.translation)
+            solid = (held.vertices, surface_of(self._templates[held.name]), held.rotation, held.translation)
             depth = metrics.grid_penetration(hand.vertices, *solid)
             scores |= {
                 "pd": 1000 * depth,

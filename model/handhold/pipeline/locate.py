@@ -12,7 +12,7 @@ from handhold.network.config import LOCATOR_SIZE
 from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.estimates import Hints
 from handhold.pipeline.views import Circle, Picture
-from handhold.vectors import softmax
+from handhold.vectors import lengths, softmax
 
 _LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
 _CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
@@ -53,13 +53,13 @@ def _read(maps: Arrays, window: Circle, hints: Hints, passed: Circle | None = No
         scores = (scores + 0.05) * (cell_names[hints.object_number] + 0.01)
     else:
         scores = scores * (1.3 - cell_names[-1])
-    centres = window.centre[:, None] + window.radius * (_CELLS + maps["object_circles"][:2].reshape(2, -1))
+    centres = window.centre + window.radius * (_CELLS + maps["object_circles"][:2].reshape(2, -1)).T
     if maps["hand_present"] > 0:
         radii = window.radius * np.exp(maps["object_circles"][2].ravel())
-        apart = np.linalg.norm(centres - hand.centre[:, None], axis=0) / (hand.radius + radii)
+        apart = lengths(centres - hand.centre) / (hand.radius + radii)
         scores = scores / (1 + (apart / APART) ** 4).reshape(scores.shape)
     if passed:
-        same = np.linalg.norm(centres - passed.centre[:, None], axis=0) < 0.5 * passed.radius
+        same = lengths(centres - passed.centre) < 0.5 * passed.radius
         scores = np.where(same.reshape(scores.shape), 0, scores)
     held, object_shares = _vote(scores, maps["object_circles"], window)
     local_names = np.log(cell_names.reshape(len(cell_names), -1) @ object_shares + 1e-4)
