@@ -1,10 +1,8 @@
 """One request at a time, through each interface, beside MediaPipe and the paper's network."""
 
 import io
-import subprocess
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -12,54 +10,26 @@ from PIL import Image
 
 from handhold import Predictor
 from handhold.backends import open_backend
-from handhold.backends.protocol import Arrays, Backend, Request
+from handhold.backends.watched import WatchedBackend
 from handhold.bundle import Bundle
 from handhold.errors import ModelError
 from handhold.formats import to_json
 from handhold.images import load_image
-from handhold_app.bench import servers
+from handhold_app.bench import peers, servers
 from handhold_app.bench.timing import TURN, Contestant, race, timed
 
 
-class _Stopwatch:
-    """A backend that adds up its time."""
-
-    lane = None
-
-    def __init__(self, backend: Backend) -> None:
-        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
-        self.seconds, self._backend = 0.0, backend
-
-    def run(self, requests: Sequence[Request]) -> list[Arrays]:
-        start = time.perf_counter()
-        outputs = self._backend.run(requests)
-        self.seconds += time.perf_counter() - start
-        return outputs
-
-
 def _outside_the_network(bundle: Bundle) -> Contestant:
-    stopwatch = _Stopwatch(open_backend(bundle, "auto", "cpu"))
-    predictor = Predictor(bundle.folder, stopwatch)
+    rounds: list[float] = []
+    backend = WatchedBackend(open_backend(bundle, "auto", "cpu"), lambda _, seconds: rounds.append(seconds))
+    predictor = Predictor(bundle.folder, backend)
     whole = timed(Path.read_bytes, lambda body: to_json(predictor.predict(body)))
 
     def run(path: Path) -> float:
-        stopwatch.seconds = 0
-        return whole(path) - stopwatch.seconds
+        rounds.clear()
+        return whole(path) - sum(rounds)
 
     return run
-
-
-@contextmanager
-def _mediapipe(python: Path) -> Iterator[Contestant]:
-    command = [str(python), "-P", str(Path(__file__).with_name("mediapipe_peer.py"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-        def run(path: Path) -> float:
-            assert process.stdin and process.stdout
-            print(path, file=process.stdin, flush=True)
-            return float(process.stdout.readline())
-
-        yield run
 
 
 @cache
@@ -82,11 +52,9 @@ def latency(bundle: Bundle, images: Sequence[Path], paper: bool, mediapipe: Path
         entries["Python"] = timed(Path.read_bytes, Predictor(bundle.folder, device="cpu").predict)
         entries["Outside the network: decode, crops, fit, contact, JSON"] = _outside_the_network(bundle)
         if mediapipe:
-            entries["MediaPipe Hands, in process, hand only"] = stack.enter_context(_mediapipe(mediapipe))
+            entries["MediaPipe Hands, in process, hand only"] = stack.enter_context(peers.mediapipe(mediapipe))
         if paper:
-            from handhold_app.bench.paper import eager, untrained_network
-
-            entries["The paper's network, eager PyTorch"] = eager(untrained_network(), "cpu")
+            entries |= peers.eager_paper(stack)
         yield race(entries, images)
         yield f"The server was ready in {served.start_seconds:.1f} s and held at most {served.peak_megabytes():.0f} MB."
         sizes = {

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from handhold.bundle import Bundle
+from handhold.markdown import markdown
 from handhold.video import Video
-from handhold_app.bench.timing import markdown
 
 SCENES, BATCH, STEPS = 64, 16, 4
 

@@ -1,6 +1,7 @@
 """The paper's network as its authors run it, beside a bundle of the same weights."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,7 @@ from handhold.images import load_image
 from handhold.network.paper import PaperNetwork, load_paper_network, neighbour_tables
 from handhold.network.paper_config import PAPER, PAPER_NAMES, SIZE
 from handhold.templates import load_templates
+from handhold_app.bench import peers
 from handhold_app.bench.timing import Contestant, race, timed
 
 
@@ -30,9 +32,13 @@ def untrained_network() -> PaperNetwork:
     return PaperNetwork(PAPER, neighbour_tables([hand.faces], 778), neighbour_tables([held.faces], 1000)).eval()
 
 
-def network_of(bundle: Bundle) -> PaperNetwork:
+def _check_is_paper(bundle: Bundle) -> None:
     if bundle.manifest.name not in PAPER_NAMES:
         raise ModelError(f"{bundle.folder} is not the paper's model. Give a folder that `handhold import` wrote.")
+
+
+def network_of(bundle: Bundle) -> PaperNetwork:
+    _check_is_paper(bundle)
     return load_paper_network(bundle.folder / WEIGHTS_FILE)
 
 
@@ -59,8 +65,10 @@ def _whole_prediction(predictor: Predictor) -> Contestant:
 
 
 def imported(bundle: Bundle, images: Sequence[Path]) -> Iterator[str]:
-    entries = {"The imported network alone, eager PyTorch": eager(network_of(bundle), "cpu")}
-    for precision in [precision for precision in bundle.precisions if precision != "float16"]:
-        predictor = Predictor(bundle.folder, "onnx", "cpu", precision=precision)
-        entries[f"A whole prediction, {precision}"] = _whole_prediction(predictor)
-    yield race(entries, images)
+    _check_is_paper(bundle)
+    with ExitStack() as stack:
+        entries = peers.eager_paper(stack, bundle.folder)
+        for precision in [precision for precision in bundle.precisions if precision != "float16"]:
+            predictor = Predictor(bundle.folder, "onnx", "cpu", precision=precision)
+            entries[f"A whole prediction, {precision}"] = _whole_prediction(predictor)
+        yield race(entries, images)

@@ -11,10 +11,10 @@ import numpy as np
 
 from handhold import ModelError, Predictor
 from handhold.bundle import Bundle
+from handhold.markdown import markdown
 from handhold.video.tracking import batches
 from handhold_app.bench import servers
 from handhold_app.bench.connection import Connection, post
-from handhold_app.bench.timing import markdown
 
 CLIENTS, ROUNDS = 32, 3
 NO_OP_REPEATS = 10  # a round without a model would be too short to time

@@ -1,11 +1,13 @@
 """Contestants take turns on the same images, so that a slow spell of the machine hits all alike."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+
+from handhold.markdown import markdown
 
 T = TypeVar("T")
 Contestant = Callable[[Path], float]  # gives the seconds that it needed for an image
@@ -22,10 +24,6 @@ def timed(read: Callable[[Path], T], work: Callable[[T], object]) -> Contestant:
         return time.perf_counter() - start
 
     return run
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def race(entries: Mapping[str, Contestant], images: Sequence[Path]) -> str:

@@ -15,6 +15,7 @@ class _Session:
         options.intra_op_num_threads = threads
         # Each session has its own threads. Spinning after one run would take the cores from the next one's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.dynamic_block_base", "4")  # a slowed thread then takes less work
         self._session = onnxruntime.InferenceSession(path, options, [CPU])
         self._names = [output.name for output in self._session.get_outputs()]
 

@@ -2,14 +2,15 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnx
 
 from handhold.arrays import Pixels
 from handhold.backends import open_backend
-from handhold.backends.protocol import Arrays, Backend, Request
+from handhold.backends.protocol import Arrays, Request
+from handhold.backends.watched import WatchedBackend
 from handhold.bundle import INT8_CHECK_FILE, Bundle, graph_name
 from handhold.errors import InputError, ModelError
 from handhold.lowering.deviation import deviation_table
@@ -23,28 +24,24 @@ LEAST_IMAGES = 10
 HELD_BACK = 5  # one image in this many is kept for measuring
 
 
-class _Recorder:
-    lane = None
-
-    def __init__(self, backend: Backend) -> None:
-        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
-        self.inputs: dict[str, list[Arrays]] = defaultdict(list)
-        self._backend = backend
-
-    def run(self, requests: Sequence[Request]) -> list[Arrays]:
-        for graph, inputs in requests:
-            self.inputs[graph].append({name: array[None] for name, array in inputs.items()})
-        return self._backend.run(requests)
+def _examples(requests: Iterable[Request]) -> dict[str, list[Arrays]]:
+    """The inputs of each graph that reads an image, as batches of one."""
+    examples = defaultdict(list)
+    for graph, inputs in requests:
+        if "image" in inputs:
+            examples[graph].append({name: array[None] for name, array in inputs.items()})
+    return examples
 
 
 def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
     """Write the bundle into `output`, and return a Markdown table of the deviations from float32."""
     if len(images) < LEAST_IMAGES:
         raise InputError("no_images", f"Give at least {LEAST_IMAGES} images of grasps, and better 200.")
-    recorder = _Recorder(open_backend(bundle, "onnx", "cpu", "float32"))
+    asked: list[Request] = []
+    recorder = WatchedBackend(open_backend(bundle, "onnx", "cpu"), lambda requests, _: asked.extend(requests))
     exact, held_back = Predictor(bundle.folder, recorder), list(images[::HELD_BACK])
     seen = exact.predict([image for number, image in enumerate(images) if number % HELD_BACK])
-    examples = {graph: inputs[:] for graph, inputs in recorder.inputs.items() if "image" in inputs[0]}
+    examples = _examples(asked)
     if not any(result.hand for result in seen):
         raise InputError("no_images", "No hand was found in these images. Give images of grasps.")
     expected = exact.predict(list(held_back))

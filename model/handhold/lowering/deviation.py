@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from handhold.markdown import markdown
 from handhold.results import Prediction
 
 
@@ -28,10 +29,10 @@ def distances(exact: Sequence[Prediction], found: Sequence[Prediction]) -> Dista
 
 
 def deviation_table(exact: Sequence[Prediction], runs: Mapping[str, Sequence[Prediction]]) -> str:
-    rows = ["| Against float32 | n | Joints, mm: median, p95 | Object, mm: median, p95 | Other side or object |"]
-    rows.append("|---|---|---|---|---|")
+    rows = []
     for name, found in runs.items():
         *kinds, renamed = distances(exact, found)
         cells = ["{:.2f}, {:.2f}".format(*np.percentile(mm, [50, 95])) if mm else "–" for mm in kinds]
-        rows.append(f"| {name} | {len(exact)} | {' | '.join(cells)} | {renamed} |")
-    return "\n".join(rows)
+        rows.append([name, len(exact), *cells, renamed])
+    header = ["Against float32", "n", "Joints, mm: median, p95", "Object, mm: median, p95", "Other side or object"]
+    return markdown(header, rows)

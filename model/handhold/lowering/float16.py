@@ -4,7 +4,7 @@ import onnx
 from onnx import TensorProto
 
 from handhold.lowering.rewrite import Rewrite, attributes
-from handhold.lowering.trunk import Step, find_trunk
+from handhold.lowering.trunk import Step, find_trunk, replace_steps
 
 
 def _lower(graph: Rewrite, step: Step, maps: list[str]) -> str:
@@ -26,13 +26,10 @@ def _lower(graph: Rewrite, step: Step, maps: list[str]) -> str:
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     graph, halves = Rewrite(model), dict[str, str]()
-    steps = find_trunk(graph)
-    inside = {node.output[0] for step in steps.values() for node in step.nodes}
-    for node in graph.original:
-        if step := steps.get(node.output[0]):
-            maps = [halves.get(name) or graph.op("Cast", name, to=TensorProto.FLOAT16) for name in step.maps]
-            halves[step.output] = _lower(graph, step, maps)
-            graph.op("Cast", halves[step.output], to=TensorProto.FLOAT, output=step.output)
-        elif node.output[0] not in inside:
-            graph.keep(node)
-    return graph.finish()
+
+    def lower(step: Step) -> None:
+        maps = [halves.get(name) or graph.op("Cast", name, to=TensorProto.FLOAT16) for name in step.maps]
+        halves[step.output] = _lower(graph, step, maps)
+        graph.op("Cast", halves[step.output], to=TensorProto.FLOAT, output=step.output)
+
+    return replace_steps(graph, find_trunk(graph), lower)

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from handhold.backends.protocol import Arrays
 from handhold.lowering.ranges import Coding, choose_codings, measure
 from handhold.lowering.rewrite import Rewrite, Unit, attributes
-from handhold.lowering.trunk import Step, find_trunk
+from handhold.lowering.trunk import Step, find_trunk, replace_steps
 
 _CHANNELS = [-1, 1, 1]  # the shape that spreads a vector over a map's channels, or over a kernel's inputs
 STEM = 3  # first steps that stay in float32: rounding hurts them most, and they are too narrow to gain from it
@@ -80,13 +80,7 @@ def to_int8(model: onnx.ModelProto, examples: Iterable[Arrays], folder: Path, he
     steps = dict(list(find_trunk(graph).items())[STEM : -head or None])
     names = list(dict.fromkeys(name for step in steps.values() for name in (*step.maps, step.output)))
     lowering = _Lowering(graph, choose_codings(steps.values(), measure(model, names, examples, folder)))
-    inside = {node.output[0] for step in steps.values() for node in step.nodes}
-    for node in graph.original:
-        if step := steps.get(node.output[0]):
-            lowering.lower(step)
-        elif node.output[0] not in inside:
-            graph.keep(node)
-    return graph.finish()
+    return replace_steps(graph, steps, lowering.lower)
 
 
 def overflow_check() -> onnx.ModelProto:

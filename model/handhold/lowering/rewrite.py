@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from onnx import NodeProto, helper, numpy_helper
 
 
@@ -36,9 +37,8 @@ class Rewrite:
     """Starts with no nodes. `keep` the ones that stay, add others with `op`, and `finish`."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._model = onnx.ModelProto()
-        self._model.CopyFrom(model)
-        self.original = list(model.graph.node)
+        self._model = deepcopy(model)
+        self.original = list(deepcopy(model).graph.node)
         self.producers = {name: node for node in self.original for name in node.output}
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in self.original:
@@ -53,6 +53,10 @@ class Rewrite:
         """The node of one of `kinds` that alone reads `node`'s result, if there is one."""
         readers = self._readers[node.output[0]]
         return readers[0] if len(readers) == 1 and readers[0].op_type in kinds else None
+
+    def value(self, name: str) -> NDArray[Any]:
+        """Of a constant that the graph itself holds."""
+        return numpy_helper.to_array(next(tensor for tensor in self._model.graph.initializer if tensor.name == name))
 
     def unit(self, conv: NodeProto) -> Unit:
         norm = self.only_reader(conv, "BatchNormalization")

@@ -1,8 +1,9 @@
 """Find the part of a graph that works on feature maps. It holds nearly all the arithmetic, and needs few digits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
 from handhold.lowering.rewrite import Rewrite, Unit, attributes
 
@@ -41,3 +42,14 @@ def find_trunk(graph: Rewrite) -> dict[str, Step]:
         steps[node.output[0]] = step
         maps.add(step.output)
     return steps
+
+
+def replace_steps(graph: Rewrite, steps: dict[str, Step], lower: Callable[[Step], None]) -> ModelProto:
+    """Keep every other node. `lower` must add nodes that give its step's output."""
+    inside = {node.output[0] for step in steps.values() for node in step.nodes}
+    for node in graph.original:
+        if step := steps.get(node.output[0]):
+            lower(step)
+        elif node.output[0] not in inside:
+            graph.keep(node)
+    return graph.finish()

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 
 def neighbour_table(faces: Tensor, count: int, width: int = 0) -> Tensor:
@@ -56,18 +56,24 @@ class GraphConv(nn.Module):
         self.second = nn.Linear(hidden, outputs)
         self.averaged = averaged
 
-    def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:
-        """`nodes` may also be flat, (B·N, C), and then so is the result. That exports to far fewer operations."""
-        rows = nodes.flatten(0, -2)
+    def forward(self, rows: Tensor, neighbours: Tensor, common: Tensor | None = None) -> Tensor:
+        """Nodes are flat, (B·N, C), which exports to far fewer operations.
+
+        `common` (B, S) holds their last S inputs where those are the same for a whole mesh, and is projected once.
+        """
+        weight, count = self.first.weight, neighbours.shape[1]
         # When averaged, half of the bias arrives through the neighbours' mean.
-        own = nn.functional.linear(rows, self.first.weight, self.first.bias / 2 if self.averaged else None)
-        others = sum_neighbours(own.view(-1, neighbours.shape[1], own.shape[1]), neighbours)
+        own = linear(rows, weight[:, : rows.shape[1]], self.first.bias / 2 if self.averaged else None)
+        own = own.view(-1, count, len(weight))
+        if common is not None:
+            own = own + linear(common, weight[:, rows.shape[1] :])[:, None]
+        others = sum_neighbours(own, neighbours)
         if self.averaged:
-            others = others * (neighbours < neighbours.shape[1]).sum(2, keepdim=True).to(own.dtype).reciprocal()
+            others = others * (neighbours < count).sum(2, keepdim=True).to(own.dtype).reciprocal()
         else:
             others = others + self.first.bias.to(own.dtype)
-        outputs: Tensor = self.second((own + others.flatten(0, 1)).relu())
-        return outputs.view(*nodes.shape[:-1], -1)
+        outputs: Tensor = self.second((own + others).relu().flatten(0, 1))
+        return outputs
 
 
 class GraphBlock(nn.Module):
@@ -80,9 +86,9 @@ class GraphBlock(nn.Module):
         )
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(layers))
 
-    def forward(self, nodes: Tensor, neighbours: Tensor) -> Tensor:
+    def forward(self, nodes: Tensor, neighbours: Tensor, common: Tensor | None = None) -> Tensor:
         outputs = nodes.flatten(0, 1)
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            outputs = norm(conv(outputs, neighbours)).relu()
+            outputs, common = norm(conv(outputs, neighbours, common)).relu(), None
         outputs = outputs.view(*nodes.shape[:2], -1)
         return nodes + outputs if len(self.convs) > 1 else outputs

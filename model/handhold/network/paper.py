@@ -64,18 +64,18 @@ class PaperNetwork(nn.Module):
 
     def encode(self, rgb: Tensor) -> tuple[Tensor, ResNetFeatures, ResNetFeatures]:
         """From crops (B, 3, 256, 256) between 0 and 1: the image as the encoders read it, and each one's features."""
-        image = (rgb - self.mean) / self.deviation if self.config.imagenet else rgb.flip(1)
+        image = (rgb - self.mean) / self.deviation if self.config.imagenet else torch.cat(rgb.split(1, 1)[::-1], 1)
         return image, self.hand_encoder(image), self.object_encoder(image)
 
     def decode(self, image: Tensor, hand: ResNetFeatures, held: ResNetFeatures, number: Tensor) -> PaperOutputs:
         """`number` (B,) names each crop's object."""
         (rough_hand, spread), (rough_object, _) = self.hand_head(hand.layer4), self.object_head(held.layer4)
-        shared = self.shared((hand.layer4 + held.layer4).mean((2, 3)))[:, None].float()
+        shared = self.shared((hand.layer4 + held.layer4).mean((2, 3))).float()
 
         def nodes(lixels: Tensor, encoded: ResNetFeatures, neighbours: Tensor) -> Nodes:
             places = lixels[..., :2] / (LIXELS / 2) - 1
             sampled = [sample_at(layer.float(), places) for layer in (image, *encoded[:3])]
-            return Nodes(torch.cat([lixels, *sampled, shared.expand(-1, lixels.shape[1], -1)], 2), lixels, neighbours)
+            return Nodes(torch.cat([lixels, *sampled], 2), lixels, neighbours, shared)
 
         offsets, votes = self.refiner(
             nodes(rough_hand, hand, self.hand_neighbours), nodes(rough_object, held, self.object_neighbours[number])

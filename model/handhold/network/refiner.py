@@ -26,6 +26,7 @@ class Nodes:
     features: Tensor  # (B, N, C)
     places: Tensor  # (B, N, 3), in one frame for both meshes
     neighbours: Tensor  # (B or 1, N, K)
+    common: Tensor | None = None  # (B, S) more features, the same for every node
 
 
 def sample_at(features: Tensor, places: Tensor) -> Tensor:
@@ -50,8 +51,8 @@ class _Branch(nn.Module):
             features = self.attention(features, other.features, own.places, other.places)
         for block in self.middle:
             features = block(features, own.neighbours)
-        outputs: Tensor = self.last(features, own.neighbours)
-        return outputs
+        outputs: Tensor = self.last(features.flatten(0, 1), own.neighbours)
+        return outputs.view(*features.shape[:2], -1)
 
 
 class Refiner(nn.Module):
@@ -65,8 +66,8 @@ class Refiner(nn.Module):
     def embed(self, hand: Nodes, held: Nodes) -> tuple[Nodes, Nodes]:
         """Both meshes after their first graph block, as the attention sees them."""
         return (
-            Nodes(self.hand.first(hand.features, hand.neighbours), hand.places, hand.neighbours),
-            Nodes(self.object.first(held.features, held.neighbours), held.places, held.neighbours),
+            Nodes(self.hand.first(hand.features, hand.neighbours, hand.common), hand.places, hand.neighbours),
+            Nodes(self.object.first(held.features, held.neighbours, held.common), held.places, held.neighbours),
         )
 
     def forward(self, hand: Nodes, held: Nodes) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from handhold.bundle import BATCH
 from handhold.errors import ModelError
+from handhold.lowering.dead_channels import without_dead_channels
 from handhold.lowering.deconvolution import without_deconvolutions
 from handhold.lowering.norms import with_folded_norms
 
@@ -89,7 +90,9 @@ def write_graph(
             verbose=False,
         )
         assert program is not None
-        model = with_folded_norms(without_deconvolutions(_link_weights(program.model_proto, weights)))
+        values = {name: value.cpu().numpy() for name, value in network.state_dict(prefix="network.").items()}
+        model = without_dead_channels(_link_weights(program.model_proto, weights), values)
+        model = with_folded_norms(without_deconvolutions(model))
         path.write_bytes(model.SerializeToString())
         session, worst = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), 0.0
         for inputs in others:

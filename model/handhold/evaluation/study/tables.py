@@ -6,6 +6,7 @@ import numpy as np
 
 from handhold.evaluation.scoring import Scores
 from handhold.evaluation.study.trial import column
+from handhold.markdown import markdown
 
 _COLUMNS = {
     "Joints": "joints",
@@ -27,8 +28,5 @@ def table(title: str, rows: Mapping[str, list[Scores]]) -> str:
             else f"{(np.median if key == 'penetration' else np.mean)(values):.1f}"
         )
 
-    lines = [[title, "n", *_COLUMNS], ["---"] * (2 + len(_COLUMNS))]
-    lines += [
-        [name, str(len(scores)), *(cell(scores, key) for key in _COLUMNS.values())] for name, scores in rows.items()
-    ]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    cells = [[name, len(scores), *(cell(scores, key) for key in _COLUMNS.values())] for name, scores in rows.items()]
+    return markdown([title, "n", *_COLUMNS], cells)
