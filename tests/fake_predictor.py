@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import trimesh
 
-from handhold.images import load_image
+from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
 from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
 from handhold.templates import Template
@@ -19,7 +19,7 @@ POISON_DEPTH = 13.0  # A job with this `wrist_depth` makes its batch fail.
 
 @dataclass
 class Job:
-    image: np.ndarray
+    image: Photo
     options: Options
 
 
@@ -49,14 +49,14 @@ class FakePredictor:
         self.gate.wait()
 
     def prepare(self, image, **options):
-        job = Job(load_image(image), parse_options(options, tuple(self.objects)))
+        job = Job(load_photo(image, reduced=False), parse_options(options, tuple(self.objects)))
         if job.options.box:
-            clip_box(job.options.box, job.image.shape[1], job.image.shape[0])
+            clip_box(job.options.box, *job.image.size)
         self.decoded += 1
         return job
 
     def run(self, jobs):
-        self.batches.append([job.image.shape[1] for job in jobs])
+        self.batches.append([job.image.size[0] for job in jobs])
         self.gate.wait()
         time.sleep(self.seconds * len(jobs))
         if self.error:
@@ -66,7 +66,7 @@ class FakePredictor:
         return [self._answer(job) for job in jobs]
 
     def _answer(self, job):
-        options, (height, width) = job.options, job.image.shape[:2]
+        options, (width, height) = job.options, job.image.size
         guess = (600.0, 600.0, (width - 1) / 2, (height - 1) / 2)
         camera = Camera(width, height, options.intrinsics or guess, assumed=options.intrinsics is None)
         rng = np.random.default_rng(0)
@@ -77,7 +77,7 @@ class FakePredictor:
         joints = vertices[:21]
         hand = Hand(
             side,
-            fingerprint(job.image),
+            fingerprint(job.image.pixels),
             joints,
             camera.project(joints),
             np.ones(21),

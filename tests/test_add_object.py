@@ -16,6 +16,7 @@ from handhold.adding import bundles
 from handhold.adding.bundles import REPORT_FILE, Addition, add_object
 from handhold.adding.material import write_material
 from handhold.adding.scan import painted, read_scan
+from handhold.attention import AttentionProbe
 from handhold.backends import open_backend
 from handhold.bundle import Bundle, shipped_folder
 from handhold.images import load_image
@@ -129,6 +130,8 @@ def test_the_new_bundle_serves_the_object_in_its_own_frame_and_the_others_as_bef
     centres = [result.camera.project(result.object.vertices.mean(0)[None]) for result in (told, old)]
     assert told.object.name == "000_brick" and np.linalg.norm(centres[0] - centres[1]) < 0.2 * told.camera.width
     np.testing.assert_allclose(fallback.object.vertices, told.object.vertices, atol=5e-4)
+    attention = AttentionProbe(tmp_path / "bundle").attend(image, object="brick")
+    np.testing.assert_allclose(attention.hand_to_object.sum(1), np.ones(778), atol=1e-4)
     shutil.rmtree(tmp_path / "bundle")
 
 

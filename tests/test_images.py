@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from handhold.errors import InputError
-from handhold.images import MAX_BYTES, load_image
+from handhold.images import MAX_BYTES, load_image, load_photo
 from serving import encode
 
 Y, X = np.mgrid[:48, :64]
@@ -113,6 +113,37 @@ def test_exif_orientation_is_applied_once(format, value):
     quality = {} if format == "TIFF" else {"quality": 95}
     data = heic(stored, exif) if format == "HEIC" else encode(stored, format, exif=exif, **quality)
     assert_looks_like(load_image(data), PHOTO, 2)
+
+
+@pytest.mark.parametrize("value", STORED)
+def test_a_large_jpeg_is_decoded_at_half_size_and_upright(value):
+    stored = cv2.resize(np.ascontiguousarray(STORED[value]), None, fx=50, fy=50)
+    data = encode(Image.fromarray(stored), "JPEG", exif=orientation(value), quality=95)
+    photo = load_photo(data, reduced=True)
+    assert photo.size == (3200, 2400) and np.array_equal(photo.full(), load_image(data))
+    assert_looks_like(photo.pixels, cv2.resize(PHOTO, (1600, 1200)), 2)
+
+
+@pytest.mark.parametrize(
+    ("size", "progressive", "halvings"),
+    [
+        ((3198, 40), False, 0),
+        ((3201, 40), False, 0),
+        ((3200, 40), True, 0),
+        ((6400, 4), False, 0),
+        ((6402, 40), False, 1),
+        ((40, 6400), False, 2),
+    ],
+)
+def test_a_reduced_jpeg_keeps_its_exact_size(size, progressive, halvings):
+    photo = load_photo(encode(IMAGE.resize(size), "JPEG", progressive=progressive), reduced=True)
+    assert (photo.size, photo.halvings) == (size, halvings)
+
+
+def test_a_large_jpeg_that_is_cut_off_is_refused_when_it_is_first_decoded():
+    data = encode(IMAGE.resize((3200, 400)), "JPEG")
+    with pytest.raises(InputError, match="damaged"):
+        load_photo(data[: len(data) // 2] + b"\xff\xd9", reduced=True)
 
 
 def test_a_phone_jpeg_with_a_second_picture_gives_the_first():

@@ -18,6 +18,8 @@ from handhold.bundle import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.images import load_image
 from handhold.lowering.bundles import lower_bundle
 from handhold.lowering.deviation import distances
+from handhold.lowering.rewrite import attributes
+from handhold.network.mobile import InvertedResidual
 from handhold.training import checkpoint
 from handhold.training.onnx_graphs import write_graph
 from handhold_app.application import WEB
@@ -63,19 +65,39 @@ def test_images_that_cannot_calibrate_are_refused(tmp_path, images):
     assert not (tmp_path / "lower").exists()
 
 
+def exported(folder, network, function, shape):
+    """The nodes of the graph, once it has given PyTorch's results."""
+    network(3 + torch.randn(8, *shape))  # gives the norms something to do
+    checkpoint.save(folder / WEIGHTS_FILE, network.eval().state_dict(prefix="network."), checkpoint.Progress())
+    examples, path = [{"x": torch.randn(batch, *shape)} for batch in (2, 1, 3)], folder / "graph.onnx"
+    assert (
+        write_graph(network, lambda given: function(network(given["x"])), examples, path, folder / WEIGHTS_FILE) < 1e-5
+    )
+    assert path.stat().st_size < 20_000
+    return onnx.load(path, load_external_data=False).graph.node
+
+
 def test_rewritten_layers_compute_the_same_and_store_no_weights(tmp_path):
     torch.manual_seed(0)
     network = nn.Sequential(nn.ConvTranspose2d(3, 5, 4, 2, 1), nn.BatchNorm2d(5), nn.ReLU(), nn.Flatten())
     network.extend([nn.Linear(5 * 6 * 8, 40), nn.BatchNorm1d(40)])
-    network(3 + torch.randn(8, 3, 3, 4))  # gives the norms something to do
-    checkpoint.save(tmp_path / WEIGHTS_FILE, network.eval().state_dict(prefix="network."), checkpoint.Progress())
-    examples, path = [{"x": torch.randn(batch, 3, 3, 4)} for batch in (2, 1, 3)], tmp_path / "graph.onnx"
-    assert (
-        write_graph(network, lambda given: {"y": network(given["x"])}, examples, path, tmp_path / WEIGHTS_FILE) < 1e-5
-    )
-    kinds = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+    kinds = [node.op_type for node in exported(tmp_path, network, lambda y: {"y": y}, (3, 3, 4))]
     assert "ConvTranspose" not in kinds and "BatchNormalization" not in kinds[kinds.index("Gemm") :]
-    assert path.stat().st_size < 20_000
+
+
+def test_the_means_of_a_transposed_convolution_are_taken_from_its_corners(tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.ConvTranspose2d(3, 5, 4, 2, 1), nn.ReLU())
+    nodes = exported(tmp_path, network, lambda y: {"across": y.mean(2), "down": y.mean(3)}, (3, 3, 4))
+    assert [node.op_type for node in nodes].count("ReduceMean") == 8
+
+
+def test_channels_that_nothing_reads_are_left_out(tmp_path):
+    torch.manual_seed(0)
+    network = InvertedResidual(8, 64, 8, 3)
+    network.layers[2].conv.weight.data[:, torch.randperm(64)[:40]] = 0
+    nodes = exported(tmp_path, network, lambda y: {"y": y}, (8, 5, 5))
+    assert [attributes(node)["group"] for node in nodes if node.op_type == "Conv"] == [1, 32, 1]
 
 
 def test_bound_buffers_answer_every_batch_size_with_that_batchs_results():

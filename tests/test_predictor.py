@@ -16,9 +16,10 @@ from PIL import Image
 from handhold import ModelError, Predictor
 from handhold.backends import open_backend
 from handhold.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
-from handhold.images import load_image
+from handhold.images import load_image, load_photo
+from handhold.pipeline.views import Circle, Picture
 from handhold_app.application import WEB
-from serving import needs, server_thread
+from serving import encode, needs, server_thread
 
 ROOT = Path(__file__).parent.parent
 IMAGE, TRUTH = load_image(WEB / "example.jpg"), json.loads((ROOT / "tests/example_truth.json").read_text())
@@ -61,6 +62,26 @@ def test_a_small_subject_is_found_and_a_box_limits_the_search(predictor, plain):
     boxed = predictor.predict(frame, intrinsics=intrinsics, box=(900, 500, 1284, 884))
     np.testing.assert_allclose(boxed.hand.joints, plain.hand.joints, atol=1e-4)
     assert predictor.predict(frame, box=(0, 0, 400, 400)).hand is None
+
+
+def test_a_large_jpeg_is_answered_in_its_own_pixels(predictor, plain):
+    data, middle = encode(Image.fromarray(IMAGE).resize((3840, 3840)), "JPEG", quality=95), 10 * MIDDLE + 4.5
+    intrinsics = (10 * FOCAL, 10 * FOCAL, middle, middle)
+    for box in (None, (1, 1, 3839, 3839)):
+        result = predictor.predict(data, intrinsics=intrinsics, box=box)
+        assert (result.camera.width, result.object.name) == (3840, plain.object.name)
+        assert np.abs(result.hand.joints_2d / 10 - plain.hand.joints_2d).mean() < 4
+    with server_thread(predictor) as client:
+        client.wait_until_ready()
+        assert load_image(client.post("/predict?format=png", content=data).content).shape == (3840, 3840, 3)
+
+
+@pytest.mark.parametrize(("radius", "levels"), [(32, 0), (64, 1), (190, 1)])
+def test_a_crop_of_a_reduced_jpeg_shows_the_same_place_in_the_same_detail(radius, levels):
+    data = encode(Image.fromarray(np.tile(IMAGE, (1, 9, 1))), "JPEG", quality=95)
+    photo, circle = load_photo(data, reduced=True), Circle(np.array([2111.0, 190.0]), radius)
+    ours, exact = (Picture(image, TRUTH["intrinsics"]).square(circle, 64) for image in (photo, load_image(data)))
+    assert photo.halvings == 1 and np.abs(ours.astype(int) - exact).mean() <= levels
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (300, 200)])

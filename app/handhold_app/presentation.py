@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from handhold import formats
-from handhold.arrays import Pixels
+from handhold.images import Photo
 from handhold.options import choose
 from handhold.results import Prediction
 
@@ -18,11 +18,11 @@ class Presentation:
     format: str = "json"
     mesh: bool = True
 
-    def encode(self, prediction: Prediction, image: Pixels) -> bytes:
+    def encode(self, prediction: Prediction, image: Photo) -> bytes:
         if self.format == "glb":
             return formats.to_glb(prediction)
         if self.format == "png":
-            return formats.to_png(prediction, image)
+            return formats.to_png(prediction, image.full())
         return formats.to_json(prediction, mesh=self.mesh)
 
 

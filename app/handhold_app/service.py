@@ -1,6 +1,7 @@
 """The life of a prediction: admit, decode, queue, encode. It knows nothing of HTTP."""
 
 import asyncio
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from handhold.arrays import Pixels
+from handhold.images import Photo
 from handhold.options import Options
 from handhold.results import ModelInfo, Prediction
 from handhold.templates import Template
@@ -22,7 +24,7 @@ from handhold_app.settings import Settings
 
 
 class Model(Protocol):
-    """What the service needs of `handhold.Predictor`. A job is opaque, but for the pixels in its `image`."""
+    """What the service needs of `handhold.Predictor`. A job is opaque, but for the `Photo` in its `image`."""
 
     @property
     def info(self) -> ModelInfo: ...
@@ -104,7 +106,7 @@ class Service:
             with self._admitted.hold():
                 async with asyncio.timeout(timeout):
                     job = await self._prepare(image, options)
-                    with self._pixels.hold(job.image.size // 3):
+                    with self._pixels.hold(math.prod(job.image.size)):
                         prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
                         self.metrics.count_findings(prediction)
                         return await self._encode(prediction, job.image, presentation)
@@ -122,7 +124,7 @@ class Service:
             await self._pixels.room()
             return await asyncio.get_running_loop().run_in_executor(self._decoders, prepare)
 
-    async def _encode(self, prediction: Prediction, image: Pixels, presentation: Presentation) -> bytes:
+    async def _encode(self, prediction: Prediction, image: Photo, presentation: Presentation) -> bytes:
         def encode() -> bytes:
             with self.metrics.stages["encode"].time():
                 return presentation.encode(prediction, image)

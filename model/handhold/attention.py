@@ -1,5 +1,6 @@
 """The dense mutual attention of any bundle, fetched through PyTorch and drawn on the meshes."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -10,12 +11,11 @@ from torch import Tensor
 from handhold.arrays import Floats, Pixels
 from handhold.backends.joined import JoinedBackend
 from handhold.backends.torch import TorchBackend
-from handhold.errors import InputError, ModelError
+from handhold.errors import InputError
 from handhold.formats import palette
 from handhold.formats.heat import draw_around, heat_colours
 from handhold.images import ImageSource
 from handhold.network.attention import CrossAttention
-from handhold.network.refiner import Refiner
 from handhold.predictor import Predictor
 from handhold.results import Prediction
 
@@ -42,10 +42,8 @@ class AttentionProbe(Predictor):
     def __init__(self, model: Path | str | None = None, device: str = "auto") -> None:
         super().__init__(model, "torch", device)
         backend = self._backend.main if isinstance(self._backend, JoinedBackend) else self._backend
-        (refiner,) = (part for part in cast(TorchBackend, backend).network.modules() if isinstance(part, Refiner))
-        if refiner.hand.attention is None or refiner.object.attention is None:
-            raise ModelError("This model has no attention.")
-        self._layers = (refiner.hand.attention, refiner.object.attention)
+        parts = cast(TorchBackend, backend).networks.modules()
+        self._layers = [part for part in parts if isinstance(part, CrossAttention)]
 
     def attend(self, image: ImageSource, **options: object) -> Attention:
         """Predict one image with the options of `predict`, and keep the attention between its meshes."""
@@ -55,7 +53,9 @@ class AttentionProbe(Predictor):
             queries, keys = layer.queries_and_keys(*inputs)
             weights.append((queries @ keys.mT)[0].softmax(1).cpu().numpy())
 
-        with self._layers[0].register_forward_pre_hook(keep), self._layers[1].register_forward_pre_hook(keep):
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_pre_hook(keep))
             prediction = self.predict(image, **options)
         if not (prediction.hand and prediction.object and weights):
             raise InputError("no_grasp", "Attention needs a hand and an object. Name them with `hand` and `object`.")

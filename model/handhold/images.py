@@ -2,6 +2,7 @@
 
 import io
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,11 +20,29 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
+REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An upright image. `pixels` are (H, W, 3) RGB, with both sides halved `halvings` times."""
+
+    pixels: Pixels
+    halvings: int = 0
+    file: bytes = field(default=b"", repr=False)  # kept if `pixels` are not all there is
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The full width and height."""
+        return self.pixels.shape[1] << self.halvings, self.pixels.shape[0] << self.halvings
+
+    def full(self) -> Pixels:
+        return load_image(self.file) if self.halvings else self.pixels
 
 
 def load_image(source: ImageSource) -> Pixels:
@@ -32,15 +51,20 @@ def load_image(source: ImageSource) -> Pixels:
     Arrays are grey, RGB or RGBA, channels last: uint8, uint16, or floats from 0 to 1. Transparent parts become white,
     and an animation gives its first frame. The result may be read-only, or the very array that was passed in.
     """
+    return load_photo(source, reduced=False).pixels
+
+
+def load_photo(source: ImageSource, reduced: bool) -> Photo:
+    """As `load_image`. With `reduced`, a large JPEG is decoded at a fraction of its size, which is much quicker."""
     if isinstance(source, np.ndarray):
-        return _from_array(source)
+        return Photo(_from_array(source))
     if isinstance(source, Image.Image):
         return _from_pil(source)
     if isinstance(source, str | os.PathLike):
         source = _read(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        return _from_pil(_open(data), data)
+        return _from_pil(_open(data), data, reduced)
     raise InputError(
         "unsupported_image", f"Pass a path, bytes, a NumPy array or a PIL image, not {type(source).__name__}.", "image"
     )
@@ -100,13 +124,16 @@ def _has_known_signature(data: bytes) -> bool:
     return any(accepts and accepts(data[:16]) is True for _, accepts in (Image.OPEN[name] for name in FORMATS))
 
 
-def _from_pil(image: Image.Image, data: bytes | None = None) -> Pixels:
+def _from_pil(image: Image.Image, data: bytes = b"", reduced: bool = False) -> Photo:
     """`data` is the file that `image` has just been opened from, if that is at hand."""
     _check_size(*image.size)
+    samples, halvings = None, 0
     try:
-        samples = _decode_jpeg(data) if data and image.format in ("JPEG", "MPO") and image.mode != "CMYK" else None
+        if data and image.format in ("JPEG", "MPO") and image.mode != "CMYK":
+            halvings = _halvings(image) if reduced else 0
+            samples = _decode_jpeg(data, image.width >> halvings, image.height >> halvings)
         if samples is None:
-            samples = np.asarray(_in_plain_mode(image))
+            samples, halvings = np.asarray(_in_plain_mode(image)), 0
         orientation = image.getexif().get(ExifTags.Base.Orientation)  # Only now: decoding a TIFF applies and drops it.
     except MemoryError:
         raise
@@ -114,16 +141,23 @@ def _from_pil(image: Image.Image, data: bytes | None = None) -> Pixels:
         raise _damaged() from error
     if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
         samples = samples.clip(0, 65535).astype(np.uint16)
-    return _upright(_from_array(samples), orientation)
+    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"")
 
 
-def _decode_jpeg(data: bytes) -> NDArray[Any] | None:
+def _halvings(jpeg: Image.Image) -> int:
+    """Only exact ones, so that no pixel moves. A progressive file gains too little to risk decoding it twice."""
+    exact = (count for count in (2, 1) if not (jpeg.width % 2**count or jpeg.height % 2**count))
+    enough = (count for count in exact if max(jpeg.size) >> count >= REDUCED_SIDE and min(jpeg.size) >> count >= 8)
+    return 0 if jpeg.info.get("progressive") else next(enough, 0)
+
+
+def _decode_jpeg(data: bytes, width: int, height: int) -> NDArray[Any] | None:
     """Decode strictly, for Pillow turns a cut-off JPEG half grey if zeros or an end marker follow the cut.
 
     None if the file only has one of the harmless quirks that cameras write, which Pillow forgives.
     """
     try:
-        return np.asarray(simplejpeg.decode_jpeg(data, strict=True))
+        return np.asarray(simplejpeg.decode_jpeg(data, min_width=width, min_height=height, strict=True))
     except ValueError as error:
         if "premature end" in str(error).lower():
             raise

@@ -7,7 +7,6 @@ from typing import overload
 
 import numpy as np
 
-from handhold.arrays import Pixels
 from handhold.backends import open_backend
 from handhold.backends.joined import JoinedBackend
 from handhold.backends.protocol import Backend
@@ -15,7 +14,7 @@ from handhold.backends.two_threads import TwoThreads
 from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.contact import measure_contact
 from handhold.hand_model import HandModel
-from handhold.images import ImageSource, load_image
+from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
 from handhold.network.paper_config import PAPER_NAMES, RELEASED
 from handhold.options import Options, clip_box, parse_options
@@ -34,7 +33,7 @@ from handhold.templates import load_templates
 class Job:
     """A decoded image and checked options, ready to run."""
 
-    image: Pixels
+    image: Photo
     options: Options
     camera: Camera
     box: tuple[int, int, int, int]
@@ -87,12 +86,13 @@ class Predictor:
 
     def prepare(self, image: ImageSource, **options: object) -> Job:
         """Decode and check one request, or raise `InputError`. Safe to call from several threads."""
-        parsed, pixels = parse_options(options, list(self.objects)), load_image(image)
-        height, width = pixels.shape[:2]
+        parsed = parse_options(options, list(self.objects))
+        photo = load_photo(image, reduced=parsed.box is None)
+        width, height = photo.size
         camera = Camera(
             width, height, parsed.intrinsics or assumed_intrinsics(width, height), parsed.intrinsics is None
         )
-        return Job(pixels, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
+        return Job(photo, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
 
     def run(self, jobs: Sequence[Job]) -> list[Prediction]:
         """Predict a batch. On a CPU two jobs run at once, so that one's geometry overlaps the other's network."""
@@ -122,9 +122,8 @@ class Predictor:
         number = list(self.objects).index(options.object) if options.object in self.objects else None
         side = None if options.hand == "auto" else options.hand
         hints = Hints(side, number, options.object == "none", options.wrist_depth, options.box is not None)
-        estimate = yield from self._estimator.estimate(
-            Picture(job.image[y0:y1, x0:x1], (fx, fy, cx - x0, cy - y0)), hints
-        )
+        shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
+        estimate = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)
         hand = self._hand_result(estimate.hand, job.camera) if estimate.hand else None
         held = self._object_result(estimate.object) if estimate.object else None
         contact = self.contact(hand, held, options.contact_threshold) if hand and held else None

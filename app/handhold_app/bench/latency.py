@@ -43,6 +43,7 @@ def latency(bundle: Bundle, images: Sequence[Path], paper: bool, mediapipe: Path
     with ExitStack() as stack:
         served = stack.enter_context(servers.handhold(bundle.folder))
         entries = {f"HTTP, {k.upper()}": timed(Path.read_bytes, served.post(k)) for k in ("json", "glb", "png")}
+        entries["HTTP, JSON, `object=none`"] = timed(Path.read_bytes, served.post("json", object="none"))
         try:
             entries["HTTP, JSON, int8"] = timed(
                 Path.read_bytes, stack.enter_context(servers.handhold(bundle.folder, "int8")).post("json")

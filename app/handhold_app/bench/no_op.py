@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from handhold.images import Photo
 from handhold.options import Options
 from handhold.predictor import Job
 from handhold.results import Camera, ModelInfo, Prediction
@@ -16,7 +17,7 @@ from handhold_app.server import run
 from handhold_app.service import Service
 from handhold_app.settings import Settings
 
-_JOB = Job(np.zeros((1, 1, 3), np.uint8), Options(), Camera(1, 1, (1, 1, 0, 0), True), (0, 0, 1, 1))
+_JOB = Job(Photo(np.zeros((1, 1, 3), np.uint8)), Options(), Camera(1, 1, (1, 1, 0, 0), True), (0, 0, 1, 1))
 
 
 class NoOp:

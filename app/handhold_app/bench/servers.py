@@ -24,8 +24,9 @@ class Served:
     pid: int
     start_seconds: float
 
-    def post(self, format: str) -> Callable[[bytes], object]:
-        return lambda body: self.client.post("/predict", params={"format": format}, content=body).raise_for_status()
+    def post(self, format: str, **options: str) -> Callable[[bytes], object]:
+        query = {"format": format, **options}
+        return lambda body: self.client.post("/predict", params=query, content=body).raise_for_status()
 
     def peak_megabytes(self) -> float:
         """The server's largest resident size so far. Linux only."""

@@ -16,7 +16,6 @@ from handhold.network.paper_config import PAPER_NAMES
 
 class TorchBackend:
     name, precision, lane = "torch", "float32", None
-    network: torch.nn.Module
     _graphs: dict[str, Callable[[Named], Named]]
 
     def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
@@ -27,16 +26,17 @@ class TorchBackend:
                 "PyTorch cannot use CUDA here. Install a CUDA build on a machine with an NVIDIA card, or use the CPU."
             )
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        self.networks = torch.nn.ModuleList()
         if bundle.manifest.name in PAPER_NAMES:
-            self.network = paper = load_paper_network(bundle.folder / WEIGHTS_FILE)
+            self.networks.append(paper := load_paper_network(bundle.folder / WEIGHTS_FILE))
             self._graphs = {"paper": paper.serve}
         else:
-            self.network = compact = load_network(bundle.folder / WEIGHTS_FILE)
+            self.networks.append(compact := load_network(bundle.folder / WEIGHTS_FILE))
             self._graphs = {name: partial(function, compact) for name, function in GRAPHS.items()}
-        self.network.to(self.device)
         for number in range(1, bundle.added + 1):
-            added = load_added(bundle.folder / added_weights(number)).to(self.device)
+            self.networks.append(added := load_added(bundle.folder / added_weights(number)))
             self._graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}
+        self.networks.to(self.device)
 
     def run(self, requests: Sequence[Request]) -> list[Arrays]:
         return in_batches(self._run, requests)

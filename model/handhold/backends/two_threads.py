@@ -1,5 +1,6 @@
 """Share a list of work between the calling thread and one helper."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -19,11 +20,16 @@ class TwoThreads:
         queue = enumerate(items)
 
         def work() -> None:
-            for row, item in queue:
-                results[row] = function(item)
+            try:
+                for row, item in queue:
+                    results[row] = function(item)
+            finally:
+                deque(queue, maxlen=0)  # after a failure, leave the other thread nothing to begin
 
         helping = self._helper.submit(work)
-        work()
-        if not helping.cancel():
-            helping.result()
+        try:
+            work()
+        finally:
+            if not helping.cancel():
+                helping.result()
         return [results[row] for row in range(len(items))]

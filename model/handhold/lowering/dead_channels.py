@@ -36,7 +36,7 @@ def without_dead_channels(model: onnx.ModelProto, weights: Mapping[str, Floats])
     for node in graph.original:
         if units := _block(graph, node):
             projection = units[-1].conv
-            dead = ~weights[projection.input[1]].any((0, 2, 3))
+            dead = np.abs(weights[projection.input[1]]).sum((0, 2, 3)) == 0
             count = VECTOR * -(-max(1, int(np.sum(~dead))) // VECTOR)
             if count <= WORTHWHILE * len(dead):
                 channels = graph.constant(np.argsort(dead, kind="stable")[:count].astype(np.int32))

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from handhold.arrays import Floats, Pixels
+from handhold.images import Photo
 from handhold.network.config import PADDING
 from handhold.vectors import cross_matrices, lengths
 
@@ -39,14 +40,20 @@ def _from_cells(size: int) -> Floats:
     return np.array([[2 / size, 0, 1 / size - 1], [0, 2 / size, 1 / size - 1], [0, 0, 1]])
 
 
+def _halve(pixels: Pixels) -> Pixels:
+    even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
+    return np.asarray(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+
+
 class Picture:
     """RGB pixels (H, W, 3) and their camera."""
 
-    def __init__(self, pixels: Pixels, intrinsics: tuple[float, float, float, float]) -> None:
+    def __init__(self, image: Pixels | Photo, intrinsics: tuple[float, float, float, float]) -> None:
         fx, fy, cx, cy = intrinsics
         self.matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-        self.size = np.array(pixels.shape[1::-1])
-        self._levels = [pixels]
+        self._photo = image if isinstance(image, Photo) else Photo(image)
+        self.size = np.array(self._photo.size)
+        self._levels = {self._photo.halvings: self._photo.pixels}
 
     @property
     def whole(self) -> Circle:
@@ -81,21 +88,20 @@ class Picture:
         """The square image of a camera with intrinsics `matrix` (3, 3), whose frame is ours after `rotation`."""
         return self._warp(self.matrix @ rotation.T @ np.linalg.inv(matrix), size)
 
+    def _halved(self, times: int) -> Pixels:
+        if times not in self._levels:
+            self._levels[times] = _halve(self._halved(times - 1)) if times else self._photo.full()
+        return self._levels[times]
+
     def _warp(self, homography: Floats, size: int) -> Pixels:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
         middle = homography[2] @ [size / 2, size / 2, 1]
         step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
         level = int(math.log2(max(1, min(step / 0.9, *self.size))))
-        while len(self._levels) <= level:
-            last = self._levels[-1]
-            even = last[: len(last) // 2 * 2, : last.shape[1] // 2 * 2]
-            self._levels.append(
-                np.asarray(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
-            )
         scale = 0.5**level
         shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = cv2.warpPerspective(
-            self._levels[level], shrink @ homography, (size, size), flags=flags, borderValue=(PADDING,) * 3
+            self._halved(level), shrink @ homography, (size, size), flags=flags, borderValue=(PADDING,) * 3
         )
         return np.asarray(warped, np.uint8)

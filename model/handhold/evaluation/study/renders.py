@@ -13,7 +13,7 @@ from handhold.scenes.library import Library
 from handhold.scenes.render import render
 from handhold.training.crops import on_plane
 
-SIZE, CHUNK, LEAST_PIXELS = 640, 1, 400
+SIZE, LEAST_PIXELS = 640, 400
 SEED = 987_654  # of textures, light and cameras; no training run uses it
 
 
@@ -23,26 +23,26 @@ def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
     Scenes that hide nearly all of the hand or the object are left out.
     """
     frames = []
-    for start in range(0, len(grasps), CHUNK):
-        chunk = grasps[start : start + CHUNK]
-        layout = lay_out(library, len(chunk), (0.0,) * kind + (1.0,), chunk)
-        handled = library.shapes.patch_centres[chunk.shape] @ layout.rotation[:, 0].mT + layout.translation[:, :1]
+    for number in range(len(grasps)):
+        grasp = grasps[number : number + 1]
+        layout = lay_out(library, 1, (0.0,) * kind + (1.0,), grasp)
+        handled = library.shapes.patch_centres[grasp.shape] @ layout.rotation[:, 0].mT + layout.translation[:, :1]
         places = on_plane(torch.cat([layout.skin[:, library.rig.mesh_indices], handled], 1))
         extent = (places.amax(1) - places.amin(1)).amax(1)
-        scenes = render(library, replace(layout, tan=(1.5 * extent).maximum(1.4 * places.abs().amax((1, 2)))), SIZE)
-        for row in torch.nonzero(scenes.visible.amin(1) * SIZE**2 > LEAST_PIXELS)[:, 0].tolist():
-            focal, middle, shape = SIZE / 2 / float(scenes.tan[row]), (SIZE - 1) / 2, int(chunk.shape[row])
+        scene = render(library, replace(layout, tan=(1.5 * extent).maximum(1.4 * places.abs().amax((1, 2)))), SIZE)
+        if scene.visible.min() * SIZE**2 > LEAST_PIXELS:
+            focal, middle, shape = SIZE / 2 / float(scene.tan), (SIZE - 1) / 2, int(grasp.shape)
             frame = Frame(
-                name=str(start + row),
-                image=scenes.image[row].permute(1, 2, 0).contiguous().numpy(),
+                name=str(number),
+                image=scene.image[0].permute(1, 2, 0).contiguous().numpy(),
                 intrinsics=(focal, focal, middle, middle),
-                side="left" if scenes.left[row] else "right",
+                side="left" if scene.left else "right",
                 object=library.names[shape] if shape < len(library.names) else None,
-                rotation=scenes.rotation[row, 0].numpy(),
-                translation=scenes.translation[row, 0].numpy(),
-                wrist=scenes.joints[row, 0].numpy(),
-                joints=scenes.joints[row].numpy(),
-                vertices=scenes.vertices[row].numpy(),
+                rotation=scene.rotation[0, 0].numpy(),
+                translation=scene.translation[0, 0].numpy(),
+                wrist=scene.joints[0, 0].numpy(),
+                joints=scene.joints[0].numpy(),
+                vertices=scene.vertices[0].numpy(),
             )
             frames.append(frame)
     return frames
