@@ -62,6 +62,6 @@ def latency(bundle: Bundle, images: Sequence[Path], paper: bool, mediapipe: Path
             "HTTP, JSON, as given": entries["HTTP, JSON"],
             "Enlarged to 3 megapixels": timed(lambda path: _enlarged(path, 3), served.post("json")),
             "Enlarged to 12 megapixels": timed(lambda path: _enlarged(path, 12), served.post("json")),
-            "Decoding that JPEG alone": timed(lambda path: _enlarged(path, 12), load_image),
+            "Decoding that JPEG alone, in full": timed(lambda path: _enlarged(path, 12), load_image),
         }
         yield race(sizes, images[:: len(images) // (4 * TURN) + 1])

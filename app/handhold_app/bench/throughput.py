@@ -16,7 +16,7 @@ from handhold.video.tracking import batches
 from handhold_app.bench import servers
 from handhold_app.bench.connection import Connection, post
 
-CLIENTS, ROUNDS = 32, 3
+CLIENTS, ROUNDS = 32, 9  # single rounds differ by more than the servers do
 NO_OP_REPEATS = 10  # a round without a model would be too short to time
 LITSERVE = ((1, 1, 0), (2, 1, 0), (1, 8, 0), (2, 8, 0), (1, 8, 1), (2, 1, 1))  # workers, batch size, fast queue
 _FORM = "Content-Type: multipart/form-data; boundary=handhold-bench"
