@@ -1,4 +1,4 @@
-"""Leave out expanded channels that nothing reads. MediaPipe's last three blocks came with hundreds each."""
+"""Leave out expanded channels that nothing reads. The hand encoder's last three blocks have hundreds each."""
 
 from collections.abc import Mapping
 

@@ -19,6 +19,7 @@ from handhold.training import checkpoint
 from handhold.training.batches import Batch, draw_batch
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.objective import FIGURES, Objective
+from handhold.training.optimizer import scheduled
 from handhold.training.pool import ScenePool
 from handhold.training.preview import save_preview
 from handhold.training.start import load_pretrained, set_training
@@ -51,7 +52,7 @@ class Plan:
 
     def rate_at(self, progress: Progress) -> float:
         warm_up = (progress.steps + 1) / min(150, self.steps / 10 + 1)
-        return self.rate * min(1, warm_up, 0.01 + (1 - self.share_done(progress)) / 0.7)
+        return self.rate * scheduled(warm_up, self.share_done(progress))
 
 
 def make_objective(meshes: Path, library: Library, ablation: bool) -> Objective:

@@ -11,6 +11,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
 
 
+def scheduled(warmed: float, done: float) -> float:
+    """The share of the full rate, when these shares of the warm-up and of the whole run have passed."""
+    return min(1, warmed, 0.01 + (1 - done) / 0.7)
+
+
 def _orthogonalized(matrices: Tensor) -> Tensor:
     """Matrices (N, rows ≤ columns) with their singular values brought near 1, by Newton–Schulz iteration."""
     x = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)

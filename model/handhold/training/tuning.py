@@ -15,6 +15,7 @@ from handhold.network.mobile import ConvNorm, MobileEncoder
 from handhold.scenes.library import Library
 from handhold.training.batches import draw_rows, hand_batch, object_batch
 from handhold.training.objective import FIGURES, Objective, Terms
+from handhold.training.optimizer import scheduled
 from handhold.training.pool import ScenePool
 from handhold.training.start import make_optimizer
 
@@ -99,7 +100,7 @@ def tune(objective: Objective, library: Library, recipe: Recipe, seconds: float)
             objective.zero_grad()
             terms = _terms(objective, pool, recipe.stage, learning)
             torch.autograd.backward([value for name, value in terms.items() if not name.endswith(FIGURES)])
-            rates[recipe.stage].fill_(recipe.rate * min(1, steps / 60, 0.01 + (1 - done) / 0.7))
+            rates[recipe.stage].fill_(recipe.rate * scheduled(steps / 60, done))
             for name in learning:
                 rates[name].fill_(recipe.refinement_rate * (1 - done) / (1 - recipe.refinement_from))
             for name in (recipe.stage, *learning):
