@@ -55,11 +55,12 @@ def assert_looks_like(pixels, expected, levels):
     assert np.abs(pixels.astype(int) - expected).mean() <= levels
 
 
+PALETTED = IMAGE.quantize()
 FILES = {  # Each with the mean difference that its compression is allowed.
     "png": (encode(IMAGE), 0),
     "png with alpha": (encode(IMAGE.convert("RGBA")), 0),
     "png of 16 bits": (cv2.imencode(".png", PHOTO[..., ::-1] * np.uint16(257))[1].tobytes(), 0),
-    "png with a palette": (encode(IMAGE.quantize()), 4),
+    "png with a palette": (encode(PALETTED), 0),
     "jpeg": (encode(IMAGE, "JPEG", quality=95), 2),
     "progressive jpeg": (encode(IMAGE, "JPEG", quality=95, progressive=True), 2),
     "cmyk jpeg": (encode(IMAGE.convert("CMYK"), "JPEG", quality=95), 2),
@@ -80,7 +81,8 @@ FILES = {  # Each with the mean difference that its compression is allowed.
 @pytest.mark.parametrize("name", FILES)
 def test_each_format_gives_the_picture(name):
     data, levels = FILES[name]
-    assert_looks_like(load_image(data), PHOTO, levels)
+    own_colours = np.reshape(PALETTED.getpalette(), (-1, 3))[np.array(PALETTED)]
+    assert_looks_like(load_image(data), own_colours if "palette" in name else PHOTO, levels)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
