@@ -85,7 +85,7 @@ def add_object(addition: Addition, base: Bundle, output: Path) -> str:
         material, centred = Path(temporary), template.centred()
         write_material(centred, scan, list(known.values()), addition.grasps, addition.held_out, material)
         if addition.backgrounds:
-            copy_backgrounds(addition.backgrounds, material)
+            copy_backgrounds([addition.backgrounds], material)
         library = Library(material, torch.device(addition.device), VARIETY)
         start, hand = load_network(base.folder / WEIGHTS_FILE), HandModel.load(base.folder / HAND_FILE)
         network, samples = tuned_copy(start, hand, centred, library, 60 * addition.minutes)

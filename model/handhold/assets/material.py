@@ -27,6 +27,8 @@ from handhold.surface import Surface
 from handhold.templates import Template
 
 MADE_UP_SHAPES = 48
+MOST_FACES = 16_384  # of an everyday shape: all shapes are padded to the largest, which sets the cost of rendering
+LONGEST_HELD = 0.26  # metres; a larger everyday shape is shrunk to this
 
 
 def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
@@ -42,6 +44,19 @@ def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
     points *= half
     points[:, 0] += rng.choice([0, 0, 0, 2.0]) * points[:, 2] ** 2
     return trimesh.Trimesh(points, sphere.faces, process=False)
+
+
+def everyday_shapes(folder: Path) -> list[trimesh.Trimesh]:
+    """The GLB meshes below `folder`, centred and of a size to hold. Scenes paint them, so their colours are dropped."""
+    meshes = []
+    for path in sorted(folder.rglob("*.glb")):
+        loaded = trimesh.load_mesh(path)
+        if len(loaded.faces) <= MOST_FACES:
+            scale = min(1, LONGEST_HELD / loaded.extents.max())
+            meshes.append(trimesh.Trimesh(scale * (loaded.vertices - loaded.bounds.mean(0)), loaded.faces))
+    if not meshes:
+        raise InputError("no_meshes", f"{folder} holds no GLB file of at most {MOST_FACES} faces.")
+    return meshes
 
 
 def projected_uv(mesh: trimesh.Trimesh) -> Floats:
@@ -96,7 +111,9 @@ def mostly_upright(grasps: Grasps) -> Grasps:
     return grasps[(thumb_up > -0.3) | (torch.rand(len(grasps)) < 0.25)]
 
 
-def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, output: Path) -> None:
+def build_shapes(
+    scans: Path, templates: dict[str, Template], everyday: list[trimesh.Trimesh], grasps_each: int, output: Path
+) -> None:
     """Write the shapes, their textures and up to `grasps_each` grasps of each known object."""
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
@@ -104,12 +121,13 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
     known = [trimesh.load_mesh(scans / f"{name}.glb", process=False) for name in templates]
     for name, scan in zip(templates, known, strict=True):
         _texture(scan).save(output / "textures" / f"{name}.jpg", quality=92)
-    made_up = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)]
+    unknown = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)] + everyday
     uvs = [scan.visual.uv * [1, -1] + [0, 1] for scan in known]  # type: ignore[union-attr]
-    uvs += map(projected_uv, made_up)
-    save_shapes(known + made_up, uvs, output)
+    uvs += map(projected_uv, unknown)
+    save_shapes(known + unknown, uvs, output)
     (output / "objects.json").write_text(json.dumps(list(templates)))
-    solids = [*templates.values(), *(Template("", mesh.vertices, mesh.faces) for mesh in made_up)]
+    closed = [mesh if mesh.is_volume else mesh.convex_hull for mesh in unknown]  # signed distances need an inside
+    solids = [*templates.values(), *(Template("", mesh.vertices, mesh.faces) for mesh in closed)]
     grasper = Grasper(Rig.load(RIG_FILE))
     grasps = [
         generate_grasps(grasper, shape, solid, grasps_each if solid.name else grasps_each // 14 + 1)
@@ -118,11 +136,14 @@ def build_shapes(scans: Path, templates: dict[str, Template], grasps_each: int, 
     mostly_upright(Grasps.join(grasps)).save(output / "grasps.npz")
 
 
-def copy_backgrounds(panoramas: Path, output: Path) -> None:
+def copy_backgrounds(folders: list[Path], output: Path) -> None:
     (output / "backgrounds").mkdir(exist_ok=True)
-    paths = sorted(path for path in panoramas.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
-    if not paths:
-        raise InputError("no_images", f"{panoramas} holds no JPEG or PNG file.")
+    paths = []
+    for folder in folders:
+        found = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+        if not found:
+            raise InputError("no_images", f"{folder} holds no JPEG or PNG file.")
+        paths += found
     for number, path in enumerate(paths):
         image = Image.fromarray(load_image(path))
         image.thumbnail((1024, 1024))
