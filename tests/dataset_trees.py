@@ -8,9 +8,9 @@ import scipy.sparse
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, shipped_folder
-from handhold.hand_model import HandModel
-from handhold.templates import load_templates
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, shipped_folder
+from handhold.bundle.templates import load_templates
 
 HAND, TEMPLATES = HandModel.load(shipped_folder() / HAND_FILE), load_templates(shipped_folder() / OBJECTS_FILE)
 MANO_JOINTS = [0, 5, 6, 7, 9, 10, 11, 17, 18, 19, 13, 14, 15, 1, 2, 3, 4, 8, 12, 16, 20]  # as places in our order

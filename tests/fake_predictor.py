@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import trimesh
 
+from handhold.bundle.templates import Template
 from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
 from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
-from handhold.templates import Template
 
 POISON_DEPTH = 13.0  # A job with this `wrist_depth` makes its batch fail.
 

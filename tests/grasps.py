@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handhold.contact import measure_contact
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import load_templates
+from handhold.geometry.contact import measure_contact
+from handhold.geometry.skeleton import wrist_rotation
+from handhold.geometry.surface import surface_of
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
-from handhold.skeleton import wrist_rotation
-from handhold.surface import surface_of
-from handhold.templates import load_templates
 
 WEIGHTS = Path(__file__).parent.parent / "weights"
 HAND = HandModel.load(WEIGHTS / "hand.npz")

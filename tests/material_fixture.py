@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from handhold.bundle import OBJECTS_FILE, shipped_folder
-from handhold.templates import load_templates
+from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
+from handhold.bundle.templates import load_templates
 
 
 @pytest.fixture(scope="session")
@@ -16,12 +16,12 @@ def material(tmp_path_factory):
     from PIL import Image
     from safetensors.torch import save_file
 
-    from handhold.assets.material import generate_grasps, made_up_shape, save_shapes
-    from handhold.assets.photos import save_photos
-    from handhold.network.mobile import MobileEncoder
-    from handhold.scenes.grasps import Grasper, Grasps
-    from handhold.scenes.rig import RIG_FILE, Rig
-    from handhold.scenes.textures import SIZE
+    from handhold.modeling.layers.mobile import MobileEncoder
+    from handhold.synthetic.assets.material import generate_grasps, made_up_shape, save_shapes
+    from handhold.synthetic.assets.photos import save_photos
+    from handhold.synthetic.scenes.grasps import Grasper, Grasps
+    from handhold.synthetic.scenes.rig import RIG_FILE, Rig
+    from handhold.synthetic.scenes.textures import SIZE
 
     folder, rng = tmp_path_factory.mktemp("material"), np.random.default_rng(0)
     torch.manual_seed(0)

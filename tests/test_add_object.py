@@ -12,20 +12,20 @@ from typer.testing import CliRunner
 
 from grasps import HAND, TEMPLATES
 from handhold import InputError, Predictor
-from handhold.adding import bundles
-from handhold.adding.bundles import REPORT_FILE, Addition, add_object
-from handhold.adding.material import write_material
-from handhold.adding.scan import painted, read_scan
 from handhold.attention import AttentionProbe
 from handhold.backends import open_backend
-from handhold.bundle import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.templates import Template
 from handhold.images import load_image
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Hints
-from handhold.pipeline.views import Picture
-from handhold.scenes.textures import SIZE
-from handhold.templates import Template
+from handhold.synthetic.scenes.textures import SIZE
+from handhold.training.add_object import bundles
+from handhold.training.add_object.bundles import REPORT_FILE, Addition, add_object
+from handhold.training.add_object.material import write_material
+from handhold.training.add_object.scan import painted, read_scan
 from handhold_app.application import WEB
 from handhold_app.cli import app
 

@@ -4,7 +4,7 @@ import torch
 
 from handhold import InputError
 from handhold.attention import AttentionProbe
-from handhold.network.attention import CrossAttention
+from handhold.modeling.layers.attention import CrossAttention
 from serving import noise
 
 

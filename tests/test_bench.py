@@ -6,7 +6,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from handhold.bundle import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.images import load_image
 from handhold.video import write_video
 from handhold_app.application import WEB

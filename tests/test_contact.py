@@ -5,8 +5,8 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from grasps import TEMPLATES, surface
-from handhold.contact import Surface, measure_contact
-from handhold.templates import Template
+from handhold.bundle.templates import Template
+from handhold.geometry.contact import Surface, measure_contact
 
 HALF = np.array([0.03, 0.05, 0.02])
 

@@ -24,15 +24,15 @@ from dataset_trees import (
     write_mano,
 )
 from handhold import Predictor
+from handhold.bundle.templates import Template
 from handhold.datasets import open_dataset
 from handhold.datasets.frames import Frame
 from handhold.evaluation import metrics
 from handhold.evaluation.protocol import predict_frames
 from handhold.evaluation.scoring import Scorer
 from handhold.formats import to_dict
+from handhold.geometry.surface import Surface
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
-from handhold.surface import Surface
-from handhold.templates import Template
 from handhold_app.cli import app
 
 SHARED = Path(__file__).parents[2] / "shared"

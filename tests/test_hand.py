@@ -8,16 +8,16 @@ import torch
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from handhold.bundle import HAND_FILE, shipped_folder
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, shipped_folder
+from handhold.bundle.templates import Template
+from handhold.geometry.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_rotation
+from handhold.geometry.surface import Surface
+from handhold.pipeline.collision import CLEARANCE, Settler
 from handhold.pipeline.estimates import ObjectEstimate
 from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.settle import CLEARANCE, Settler
-from handhold.scenes.poses import free_poses, grasp_poses, random_builds
-from handhold.scenes.rig import RIG_FILE, Build, Rig
-from handhold.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_rotation
-from handhold.surface import Surface
-from handhold.templates import Template
+from handhold.synthetic.scenes.poses import free_poses, grasp_poses, random_builds
+from handhold.synthetic.scenes.rig import RIG_FILE, Build, Rig
 
 REFERENCES = Path(__file__).parents[2] / "shared/hand"
 HAND, RIG = HandModel.load(shipped_folder() / HAND_FILE), Rig.load(RIG_FILE)

@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 
 from handhold import ModelError, Predictor
 from handhold.attention import AttentionProbe
-from handhold.bundle import WEIGHTS_FILE
-from handhold.network.paper import load_paper_network
+from handhold.bundle.manifest import WEIGHTS_FILE
+from handhold.modeling.paper.network import load_paper_network
+from handhold.pipeline.crops import Picture
 from handhold.pipeline.paper_crop import crop_matrix, squared
-from handhold.pipeline.views import Picture
 from handhold.training.paper.released import read_checkpoint, read_templates
 from handhold_app.application import WEB
 from handhold_app.cli import app

@@ -13,18 +13,18 @@ from typer.testing import CliRunner
 
 from dataset_trees import HAND, NAME, TEMPLATES, write_dexycb, write_ho3d, write_mano
 from handhold import ModelError, Predictor
-from handhold.bundle import WEIGHTS_FILE, shipped_folder
+from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
 from handhold.datasets import open_dataset
 from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
 from handhold.evaluation.protocol import predict_frames
-from handhold.mirrors import MIRROR, mirrored_pose
-from handhold.network.paper import load_paper_network
-from handhold.network.rotations import about_axis
+from handhold.geometry.mirrors import MIRROR, mirrored_pose
+from handhold.modeling.layers.rotations import about_axis
+from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.paper_crop import from_lixels
 from handhold.published_symmetries import published_turns
-from handhold.scenes.layout import GRASP
-from handhold.scenes.parts import FIRST_THING
+from handhold.synthetic.scenes.layout import GRASP
+from handhold.synthetic.scenes.parts import FIRST_THING
 from handhold.training.checkpoint import CHECKPOINT_FILE
 from handhold.training.epochs.fine_tune import as_scenes
 from handhold.training.epochs.grasp_frames import GraspFrame

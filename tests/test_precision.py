@@ -14,14 +14,14 @@ from handhold import InputError, ModelError, Predictor
 from handhold.backends import open_backend
 from handhold.backends.onnx_bound import BoundGraph
 from handhold.backends.protocol import in_batches
-from handhold.bundle import WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.export.deviation import distances
+from handhold.export.onnx_graphs import write_graph
+from handhold.export.quantization import lower_bundle
+from handhold.export.rewrite import attributes
 from handhold.images import load_image
-from handhold.lowering.bundles import lower_bundle
-from handhold.lowering.deviation import distances
-from handhold.lowering.rewrite import attributes
-from handhold.network.mobile import InvertedResidual
+from handhold.modeling.layers.mobile import InvertedResidual
 from handhold.training import checkpoint
-from handhold.training.onnx_graphs import write_graph
 from handhold_app.application import WEB
 from handhold_app.cli import app
 

@@ -15,9 +15,9 @@ from PIL import Image
 
 from handhold import ModelError, Predictor
 from handhold.backends import open_backend
-from handhold.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.bundle.manifest import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.images import load_image, load_photo
-from handhold.pipeline.views import Circle, Picture
+from handhold.pipeline.crops import Circle, Picture
 from handhold_app.application import WEB
 from serving import encode, needs, server_thread
 

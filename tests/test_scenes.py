@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from handhold.bundle import OBJECTS_FILE, shipped_folder
-from handhold.pipeline.views import Circle, Picture
-from handhold.scenes.grasps import mirror_signs
-from handhold.scenes.layout import BARE, EMPTY, lay_out
-from handhold.scenes.library import Library
-from handhold.scenes.parts import FIRST_THING, HAND
-from handhold.scenes.raster import rasterize
-from handhold.scenes.render import SCENE_SIZE, render
-from handhold.scenes.rig import Build
-from handhold.surface import Surface
-from handhold.templates import load_templates
+from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
+from handhold.bundle.templates import load_templates
+from handhold.geometry.surface import Surface
+from handhold.pipeline.crops import Circle, Picture
+from handhold.synthetic.scenes.grasps import mirror_signs
+from handhold.synthetic.scenes.layout import BARE, EMPTY, lay_out
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.parts import FIRST_THING, HAND
+from handhold.synthetic.scenes.raster import rasterize
+from handhold.synthetic.scenes.render import SCENE_SIZE, render
+from handhold.synthetic.scenes.rig import Build
 from handhold.training.crops import view_grid, view_rotation
 
 

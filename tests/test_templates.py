@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 from grasps import TEMPLATES, surface
+from handhold.bundle.templates import load_templates, save_templates
 from handhold.errors import ModelError
-from handhold.templates import load_templates, save_templates
 from handhold_app.cli import app
 
 SCANS = Path(__file__).parents[2] / "shared/ycb"
@@ -16,7 +16,7 @@ SCANS = Path(__file__).parents[2] / "shared/ycb"
 
 @pytest.fixture
 def objects():
-    return pytest.importorskip("handhold.assets.objects", reason="needs the assets extra")
+    return pytest.importorskip("handhold.synthetic.assets.objects", reason="needs the assets extra")
 
 
 def check_mesh(template):

@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from handhold import ModelError, Predictor
-from handhold.bundle import WEIGHTS_FILE, shipped_folder
-from handhold.network.compact import GEOMETRY
-from handhold.network.graph import neighbour_table, sum_neighbours
-from handhold.network.mobile import MobileEncoder
+from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
+from handhold.export.compact import export
+from handhold.modeling.compact.network import GEOMETRY
+from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
+from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.training import checkpoint
-from handhold.training.export import export
 from handhold.training.start import rebase
 from handhold_app.application import WEB
 from handhold_app.cli import app

@@ -10,9 +10,9 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from handhold import formats
+from handhold.bundle.templates import Template
 from handhold.errors import InputError
 from handhold.options import OPTION_NAMES, match_object, name_options, parse_options
-from handhold.templates import Template
 from handhold_app import openapi
 from handhold_app.errors import ServiceError, abandoned
 from handhold_app.presentation import MEDIA_TYPES, PRESENTATION_OPTIONS, choose_format, parse_presentation

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from handhold.arrays import Pixels
+from handhold.bundle.templates import Template
 from handhold.images import Photo
 from handhold.options import Options
 from handhold.results import ModelInfo, Prediction
-from handhold.templates import Template
 from handhold_app.batcher import Batcher
 from handhold_app.budget import Budget
 from handhold_app.errors import ServiceError, queue_full

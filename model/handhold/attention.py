@@ -15,7 +15,7 @@ from handhold.errors import InputError
 from handhold.formats import palette
 from handhold.formats.heat import draw_around, heat_colours
 from handhold.images import ImageSource
-from handhold.network.attention import CrossAttention
+from handhold.modeling.layers.attention import CrossAttention
 from handhold.predictor import Predictor
 from handhold.results import Prediction
 

@@ -16,15 +16,15 @@ import orjson
 from PIL import Image
 
 from handhold.arrays import Ints
-from handhold.bundle import HAND_FILE, shipped_folder
-from handhold.contact import measure_contact
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, shipped_folder
+from handhold.bundle.templates import Template
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
-from handhold.hand_model import HandModel
+from handhold.geometry.contact import measure_contact
+from handhold.geometry.surface import surface_of
 from handhold.images import ImageSource, load_image
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
-from handhold.surface import surface_of
-from handhold.templates import Template
 
 CONNECTIONS = 8
 BAD_INPUT = (413, 415, 422)

@@ -11,22 +11,22 @@ from handhold.backends import open_backend
 from handhold.backends.joined import JoinedBackend
 from handhold.backends.protocol import Backend
 from handhold.backends.two_threads import TwoThreads
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
-from handhold.contact import measure_contact
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
+from handhold.bundle.templates import load_templates
+from handhold.geometry.contact import measure_contact
+from handhold.geometry.skeleton import wrist_rotation
+from handhold.geometry.surface import surface_of
 from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
-from handhold.network.paper_config import PAPER_NAMES, RELEASED
+from handhold.modeling.paper.config import PAPER_NAMES, RELEASED
 from handhold.options import Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper import PaperEstimator
-from handhold.pipeline.views import Picture
 from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
-from handhold.skeleton import wrist_rotation
-from handhold.surface import surface_of
-from handhold.templates import load_templates
 
 
 @dataclass(frozen=True)

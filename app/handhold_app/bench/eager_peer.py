@@ -6,7 +6,7 @@ For each path on its standard input it prints the seconds that the network took.
 import sys
 from pathlib import Path
 
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold_app.bench.paper import eager, network_of, untrained_network
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ import numpy as np
 
 from handhold import Predictor
 from handhold.backends import open_backend
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
-from handhold.lowering.deviation import deviation_table, distances
-from handhold.network.paper_config import PAPER_NAMES
+from handhold.export.deviation import deviation_table, distances
+from handhold.modeling.paper.config import PAPER_NAMES
 from handhold_app.bench.paper import eager, network_of, read_crop, told_everything
 from handhold_app.bench.timing import Contestant, race, timed
 

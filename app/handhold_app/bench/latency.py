@@ -11,7 +11,7 @@ from PIL import Image
 from handhold import Predictor
 from handhold.backends import open_backend
 from handhold.backends.watched import WatchedBackend
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 from handhold.formats import to_json
 from handhold.images import load_image

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from handhold.bundle.templates import Template
 from handhold.images import Photo
 from handhold.options import Options
 from handhold.predictor import Job
 from handhold.results import Camera, ModelInfo, Prediction
-from handhold.templates import Template
 from handhold_app.bench.connection import HOST
 from handhold_app.logs import configure_logging
 from handhold_app.server import run

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.markdown import markdown
 from handhold.video import Video
 
@@ -34,9 +34,9 @@ def _predict_rows(bundle: Bundle, source: Path, kind: str, count: int, folder: P
 def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]:
     import torch
 
-    from handhold.scenes.layout import lay_out
-    from handhold.scenes.library import Library
-    from handhold.scenes.render import render
+    from handhold.synthetic.scenes.layout import lay_out
+    from handhold.synthetic.scenes.library import Library
+    from handhold.synthetic.scenes.render import render
     from handhold.training.batches import draw_batch
     from handhold.training.loop import make_objective
     from handhold.training.pool import ScenePool

@@ -9,13 +9,13 @@ import torch
 
 from handhold import Predictor
 from handhold.arrays import Pixels
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
-from handhold.hand_model import HandModel
 from handhold.images import load_image
-from handhold.network.paper import PaperNetwork, load_paper_network, neighbour_tables
-from handhold.network.paper_config import PAPER, PAPER_NAMES, SIZE
-from handhold.templates import load_templates
+from handhold.modeling.paper.config import PAPER, PAPER_NAMES, SIZE
+from handhold.modeling.paper.network import PaperNetwork, load_paper_network, neighbour_tables
 from handhold_app.bench import peers
 from handhold_app.bench.timing import Contestant, race, timed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from handhold import ModelError, Predictor
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.markdown import markdown
 from handhold.video.tracking import batches
 from handhold_app.bench import servers

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from handhold.bundle import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, shipped_folder
 
 
 def add_object(
@@ -25,7 +25,7 @@ def add_object(
     """Make a template, grasps and scenes from a scan, fine-tune, and write a new bundle with a report."""
     import torch
 
-    from handhold.adding import bundles
+    from handhold.training.add_object import bundles
 
     name = name or "_".join(mesh.stem.split())
     output, device = output or Path(f"model-{name}"), "cuda" if torch.cuda.is_available() else "cpu"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from handhold.bundle import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, shipped_folder
 
 
 class Part(StrEnum):

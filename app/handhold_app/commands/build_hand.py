@@ -14,9 +14,9 @@ def build_hand(
     """Build the hand from the Anny body model. The two references only say where vertices and joints belong."""
     import numpy as np
 
-    from handhold.assets import hand as builder
-    from handhold.bundle import HAND_FILE
-    from handhold.scenes.rig import RIG_FILE
+    from handhold.bundle.manifest import HAND_FILE
+    from handhold.synthetic.assets import hand as builder
+    from handhold.synthetic.scenes.rig import RIG_FILE
 
     rig, hand = builder.build_hand(mesh, regressor)
     output.mkdir(parents=True, exist_ok=True)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from handhold.bundle import OBJECTS_FILE, shipped_folder
-from handhold.templates import load_templates
+from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
+from handhold.bundle.templates import load_templates
 
 
 def build_material(
@@ -24,7 +24,7 @@ def build_material(
     grasps: Annotated[int, Option(min=1, help="Grasps to generate for each object.")] = 2600,
 ) -> None:
     """Generate grasps, label the hand photographs, and convert the pretrained encoders."""
-    from handhold.assets import material
+    from handhold.synthetic.assets import material
 
     output.mkdir(parents=True, exist_ok=True)
     material.copy_backgrounds(backgrounds, output)

@@ -17,8 +17,8 @@ def build_objects(
     """Make a watertight 1000-vertex template of each GLB, OBJ or PLY scan, named after its file."""
     import trimesh
 
-    from handhold.assets.objects import deviation, make_template
-    from handhold.templates import save_templates
+    from handhold.bundle.templates import save_templates
+    from handhold.synthetic.assets.objects import deviation, make_template
 
     paths = sorted(path for path in scans.iterdir() if path.suffix.lower() in SUFFIXES)
     if not paths:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handhold.bundle import meshes_folder
+from handhold.bundle.manifest import meshes_folder
 
 
 def export(
@@ -14,7 +14,7 @@ def export(
     meshes: Annotated[Path | None, typer.Option(help="The folder of meshes that the run was given, if any.")] = None,
 ) -> None:
     """Write ONNX graphs, weights and checksums, once ONNX Runtime agrees with PyTorch."""
-    from handhold.training.export import export as write_bundle
+    from handhold.export.compact import export as write_bundle
 
     difference = write_bundle(run, meshes or meshes_folder(run), output)
     typer.echo(f"Wrote {output}. ONNX Runtime differs from PyTorch by at most {difference:.1g} of an output's size.")

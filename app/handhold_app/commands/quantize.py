@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.images import load_image
 
 RENDERS = 400
@@ -19,8 +19,8 @@ def quantize(
     material: Annotated[Path | None, Option(help=f"Also render {RENDERS} scenes from this training material.")] = None,
 ) -> None:
     """Write int8 graphs for CPUs and float16 graphs for GPUs, and measure how far they move the results."""
-    from handhold.evaluation.study.renders import render_images
-    from handhold.lowering.bundles import lower_bundle
+    from handhold.evaluation.ablations.renders import render_images
+    from handhold.export.quantization import lower_bundle
 
     pixels = [*map(load_image, images or ()), *(render_images(material, RENDERS) if material else ())]
     typer.echo(lower_bundle(Bundle.open(model), pixels, output))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from handhold.bundle import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, shipped_folder
 
 
 def study(
@@ -18,7 +18,7 @@ def study(
     curves: Annotated[Path, Option(help="Where to draw error against confidence.")] = Path("confidence.png"),
 ) -> None:
     """Measure what each stage adds, and the effect of framing and options, on held-out renders and photographs."""
-    from handhold.evaluation.study.report import study as run
+    from handhold.evaluation.ablations.report import study as run
 
     for piece in run(Bundle.open(model or shipped_folder()), material, grasps, photos, each, curves):
         typer.echo(piece + "\n")

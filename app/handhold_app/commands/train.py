@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from handhold.bundle import shipped_folder
+from handhold.bundle.manifest import shipped_folder
 
 
 def _by_epochs(text: str, least: int | None = None) -> Any:

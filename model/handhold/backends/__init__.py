@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 
 from handhold.backends.protocol import Backend
-from handhold.bundle import Bundle
+from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 
 _log = logging.getLogger(__name__)

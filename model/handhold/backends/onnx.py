@@ -12,7 +12,7 @@ from handhold.backends.onnx_bound import CPU, CUDA, BoundGraph, fixed_batch_opti
 from handhold.backends.onnx_cpu import CpuGraphs
 from handhold.backends.protocol import Arrays, Backend, Request, in_batches
 from handhold.backends.two_threads import TwoThreads
-from handhold.bundle import INT8_CHECK_FILE, Bundle
+from handhold.bundle.manifest import INT8_CHECK_FILE, Bundle
 from handhold.errors import ModelError
 
 MOST_CORES = 4  # the graphs are too small for more

@@ -9,7 +9,7 @@ import onnxruntime
 from onnxruntime import OrtValue
 
 from handhold.backends.protocol import Arrays
-from handhold.bundle import BATCH
+from handhold.bundle.manifest import BATCH
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 BATCH_SIZES = (1, 4, 16)  # CUDA tunes itself again for each new shape, for hundreds of milliseconds

@@ -6,12 +6,12 @@ from functools import partial
 import torch
 
 from handhold.backends.protocol import Arrays, Request, in_batches
-from handhold.bundle import WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, added_graph, added_weights
 from handhold.errors import ModelError
-from handhold.network.compact import load_added, load_network
-from handhold.network.graphs import GRAPHS, OBJECT_GRAPHS, Named
-from handhold.network.paper import load_paper_network
-from handhold.network.paper_config import PAPER_NAMES
+from handhold.modeling.compact.graphs import GRAPHS, OBJECT_GRAPHS, Named
+from handhold.modeling.compact.network import load_added, load_network
+from handhold.modeling.paper.config import PAPER_NAMES
+from handhold.modeling.paper.network import load_paper_network
 
 
 class TorchBackend:

@@ -12,11 +12,11 @@ from scipy.spatial.distance import cdist
 from tqdm import tqdm
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template
 from handhold.datasets.frames import Dataset, Frame, Split, read_image, reading
 from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
 from handhold.results import Camera
-from handhold.templates import Template
 
 LAYOUT = "calibration/, beside DATE-subject-NN/ with SEQUENCE/meta.yml and SEQUENCE/CAMERA/"
 SUBJECTS = "*-subject-[0-9][0-9]"

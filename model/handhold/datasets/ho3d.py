@@ -13,8 +13,8 @@ from handhold.arrays import Floats
 from handhold.datasets.frames import Dataset, Frame, Split, read_image, reading
 from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
+from handhold.geometry.skeleton import FROM_MANO_ORDER
 from handhold.pickles import load_arrays
-from handhold.skeleton import FROM_MANO_ORDER
 
 LAYOUT = "train.txt or evaluation.txt, beside train/ or evaluation/ with SEQUENCE/rgb/ and SEQUENCE/meta/"
 FLIP = np.array([1.0, -1.0, -1.0])  # between OpenGL's axes and OpenCV's

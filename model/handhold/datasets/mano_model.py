@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
 from handhold.datasets.frames import reading
+from handhold.geometry.skeleton import FROM_MANO_ORDER, TIP_VERTICES
 from handhold.pickles import load_arrays
-from handhold.skeleton import FROM_MANO_ORDER, TIP_VERTICES
 
 _PARENTS = (0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # of joints 1 to 15, in MANO's order
 

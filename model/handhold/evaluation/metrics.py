@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from handhold.arrays import Floats
-from handhold.surface import Surface
+from handhold.geometry.surface import Surface
 
 AUC_THRESHOLDS = np.linspace(0, 0.05, 100)  # the HO3D challenge's
 GRID, GRID_MARGIN = 32, 1.2  # of the authors' penetration depth

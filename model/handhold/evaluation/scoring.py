@@ -8,13 +8,13 @@ import trimesh
 from scipy.spatial.distance import pdist
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template, box_corners
 from handhold.datasets.frames import Frame
 from handhold.errors import DataError
 from handhold.evaluation import metrics
+from handhold.geometry.surface import surface_of
 from handhold.published_symmetries import published_turns
 from handhold.results import Hand, Prediction
-from handhold.surface import surface_of
-from handhold.templates import Template, box_corners
 
 Scores = dict[str, float]
 

@@ -11,7 +11,7 @@ from handhold.datasets.frames import Frame
 from handhold.evaluation.scoring import Scores
 from handhold.formats import draw_overlay
 from handhold.formats.viewpoints import grasp_axis, points_of, turned
-from handhold.pipeline.views import Circle, Picture
+from handhold.pipeline.crops import Circle, Picture
 from handhold.results import Camera, Prediction
 
 SIDE, CAPTION, BACKDROP = 256, 36, 60

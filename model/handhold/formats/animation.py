@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from handhold.arrays import Floats
 from handhold.formats.glb import TO_GLTF, add_camera, add_object_mesh, hand_colours
 from handhold.formats.gltf import Gltf
+from handhold.geometry.triangles import vertex_normals
 from handhold.results import Hand, Prediction
-from handhold.triangles import vertex_normals
 
 TOLERANCE = 0.0002  # metres, that any vertex may be off in any frame, unless the targets run out
 MOST_TARGETS = 64

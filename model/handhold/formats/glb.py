@@ -4,11 +4,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template
 from handhold.formats import palette
 from handhold.formats.document import to_dict
 from handhold.formats.gltf import Gltf, linear
 from handhold.results import Camera, HeldObject, Prediction
-from handhold.templates import Template
 
 TO_GLTF = np.diag([1.0, -1.0, -1.0])  # from OpenCV's camera frame
 

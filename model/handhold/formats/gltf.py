@@ -8,7 +8,7 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from handhold.arrays import Floats, Ints
-from handhold.triangles import vertex_normals
+from handhold.geometry.triangles import vertex_normals
 
 COMPONENT_TYPES = {"uint32": 5125, "float32": 5126}
 VERTEX_BUFFER, INDEX_BUFFER = 34962, 34963

@@ -6,8 +6,8 @@ import numpy as np
 from handhold.arrays import Floats, Pixels
 from handhold.formats.raster import rasterise
 from handhold.formats.viewpoints import grasp_axis, points_of, turned
+from handhold.geometry.triangles import vertex_normals
 from handhold.results import Prediction
-from handhold.triangles import vertex_normals
 
 VIEWS = 4
 

@@ -7,9 +7,9 @@ from handhold.arrays import Floats, Ints, Pixels
 from handhold.errors import InputError
 from handhold.formats import palette
 from handhold.formats.raster import Raster, rasterise
+from handhold.geometry.skeleton import PARENTS
+from handhold.geometry.triangles import area_vectors, unit, vertex_normals
 from handhold.results import Camera, Prediction
-from handhold.skeleton import PARENTS
-from handhold.triangles import area_vectors, unit, vertex_normals
 
 OPACITY = 0.75
 LARGEST_LAYER = 640  # pixels a side; larger meshes are drawn at this size and enlarged

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
+from handhold.geometry.triangles import unit
 from handhold.results import Camera, Prediction
-from handhold.triangles import unit
 
 DISTANCE = 4.0  # from the new camera to the meshes' middle, in radii of the meshes
 

@@ -6,21 +6,21 @@ from enum import IntEnum
 import numpy as np
 
 from handhold.backends.protocol import Arrays
-from handhold.bundle import added_graph
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import added_graph
+from handhold.bundle.templates import Template
 from handhold.pipeline import confidence
+from handhold.pipeline.association import STRANGE, SURPRISING, Pairing
 from handhold.pipeline.batching import Steps, ask, together
+from handhold.pipeline.collision import Settler
+from handhold.pipeline.crops import Picture
+from handhold.pipeline.detection import locate, locate_again
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.given_depth import shift_to, tilted
+from handhold.pipeline.hand import HandLook, look_at_hand
 from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.hand_look import HandLook, look_at_hand
-from handhold.pipeline.locate import locate, locate_again
-from handhold.pipeline.object_look import ObjectLook, ObjectLooker
-from handhold.pipeline.pairing import STRANGE, SURPRISING, Pairing
-from handhold.pipeline.settle import Settler
-from handhold.pipeline.views import Picture
+from handhold.pipeline.object import ObjectLook, ObjectLooker
 from handhold.results import Side
-from handhold.templates import Template
 
 
 class Finish(IntEnum):

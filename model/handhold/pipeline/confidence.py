@@ -3,8 +3,8 @@
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.pipeline.hand_look import HandLook
-from handhold.pipeline.object_look import ObjectLook
+from handhold.pipeline.hand import HandLook
+from handhold.pipeline.object import ObjectLook
 
 NEAR = 0.02  # metres
 

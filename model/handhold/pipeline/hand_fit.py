@@ -3,11 +3,11 @@
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.hand_model import HandModel
-from handhold.mirrors import MIRROR
-from handhold.pipeline.skinning import skinned
-from handhold.skeleton import BONE_JOINTS, PARENTS
-from handhold.vectors import lengths
+from handhold.bundle.hand_model import HandModel
+from handhold.geometry.mirrors import MIRROR
+from handhold.geometry.skeleton import BONE_JOINTS, PARENTS
+from handhold.geometry.skinning import skinned
+from handhold.geometry.vectors import lengths
 
 _PARENTS = np.array([bone - 1 if bone % 3 != 1 and bone else 0 for bone in range(16)])  # of the bones
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.hand_model import HandModel
-from handhold.mirrors import MIRROR, mirrored_pose
-from handhold.network.paper_config import DEPTH_REACH, LIXELS, SIZE
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template
+from handhold.geometry.mirrors import MIRROR, mirrored_pose
+from handhold.modeling.paper.config import DEPTH_REACH, LIXELS, SIZE
 from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.confidence import NEAR, chance_within
+from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper_crop import box_around, crop_matrix, from_lixels, squared, whole_box
-from handhold.pipeline.views import Picture
 from handhold.results import Side
-from handhold.templates import Template
 
 
 class PaperEstimator:

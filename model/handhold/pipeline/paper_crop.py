@@ -3,8 +3,8 @@
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.network.paper_config import ASPECT, DEPTH_REACH, LIXELS, SIZE
-from handhold.pipeline.views import Picture
+from handhold.modeling.paper.config import ASPECT, DEPTH_REACH, LIXELS, SIZE
+from handhold.pipeline.crops import Picture
 
 LEAST_SIDE = 120 / 615  # at unit depth: 64 pixels of a squeezed frame of either data set
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from handhold.network.config import (
+from handhold.modeling.compact.config import (
     HAND_MARGIN,
     HAND_SIZE,
     LOCATOR_SIZE,
@@ -14,13 +14,13 @@ from handhold.network.config import (
     PATCHES,
     WRONG_SIDE_SHARE,
 )
-from handhold.network.rotations import from_small_turn
-from handhold.scenes.chance import chance, log_uniform, uniform
-from handhold.scenes.layout import BARE, EMPTY, PHOTO, REACH, THING
-from handhold.scenes.library import Library
-from handhold.scenes.parts import FIRST_THING, HAND
-from handhold.scenes.raster import cell_places
-from handhold.scenes.render import Scenes
+from handhold.modeling.layers.rotations import from_small_turn
+from handhold.synthetic.scenes.chance import chance, log_uniform, uniform
+from handhold.synthetic.scenes.layout import BARE, EMPTY, PHOTO, REACH, THING
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.parts import FIRST_THING, HAND
+from handhold.synthetic.scenes.raster import cell_places
+from handhold.synthetic.scenes.render import Scenes
 from handhold.training.crops import circle, covered, cut, cut_labels, hand_circle, on_plane, view_grid, view_rotation
 
 LEAST_VISIBLE = 0.002  # share of a scene

@@ -1,12 +1,12 @@
-"""Cut jittered crops out of scenes, as serving cuts them out of photographs (`pipeline.views`)."""
+"""Cut jittered crops out of scenes, as serving cuts them out of photographs (`pipeline.crops`)."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
-from handhold.network.rotations import about_axis, from_axes
-from handhold.scenes.chance import chance, log_uniform, uniform
-from handhold.scenes.raster import cell_places
+from handhold.modeling.layers.rotations import about_axis, from_axes
+from handhold.synthetic.scenes.chance import chance, log_uniform, uniform
+from handhold.synthetic.scenes.raster import cell_places
 
 
 def on_plane(points: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
-from handhold.hand_model import HandModel
-from handhold.network.compact import GEOMETRY, CompactNetwork, set_meshes
-from handhold.scenes.layout import MIX
-from handhold.scenes.library import Library
-from handhold.templates import load_templates
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
+from handhold.bundle.templates import load_templates
+from handhold.modeling.compact.network import GEOMETRY, CompactNetwork, set_meshes
+from handhold.synthetic.scenes.layout import MIX
+from handhold.synthetic.scenes.library import Library
 from handhold.training import checkpoint
 from handhold.training.batches import Batch, draw_batch
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from handhold.network.compact import CompactNetwork
-from handhold.network.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
-from handhold.network.hand_stage import HandLixels, RoughHand, unproject
-from handhold.network.locator import Located
-from handhold.network.object_stage import RoughObject
+from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
+from handhold.modeling.compact.hand_stage import HandLixels, RoughHand, unproject
+from handhold.modeling.compact.locator import Located
+from handhold.modeling.compact.network import CompactNetwork
+from handhold.modeling.compact.object_stage import RoughObject
 from handhold.training.batches import HandBatch, LocatorBatch, ObjectBatch
 from handhold.training.crops import on_plane
 from handhold.training.losses import (

@@ -2,9 +2,9 @@
 
 import torch
 
-from handhold.scenes.layout import MIX, lay_out
-from handhold.scenes.library import Library
-from handhold.scenes.render import Scenes, render
+from handhold.synthetic.scenes.layout import MIX, lay_out
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.render import Scenes, render
 
 
 class ScenePool:

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from handhold.network.compact import CompactNetwork
-from handhold.skeleton import PARENTS
+from handhold.geometry.skeleton import PARENTS
+from handhold.modeling.compact.network import CompactNetwork
 from handhold.training.batches import Batch
 from handhold.training.crops import on_plane
 

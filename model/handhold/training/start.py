@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from handhold.network.compact import CompactNetwork
-from handhold.network.mobile import ConvNorm, MobileEncoder
+from handhold.modeling.compact.network import CompactNetwork
+from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 from handhold.training.batches import Batch
 from handhold.training.objective import Objective
 from handhold.training.optimizer import Optimizer

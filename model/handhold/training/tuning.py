@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from handhold.network.mobile import ConvNorm, MobileEncoder
-from handhold.scenes.library import Library
+from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
+from handhold.synthetic.scenes.library import Library
 from handhold.training.batches import draw_rows, hand_batch, object_batch
 from handhold.training.objective import FIGURES, Objective, Terms
 from handhold.training.optimizer import scheduled

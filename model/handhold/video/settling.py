@@ -6,14 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from handhold.bundle import HAND_FILE, shipped_folder
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, shipped_folder
+from handhold.bundle.templates import Template
+from handhold.geometry.skeleton import wrist_rotation
+from handhold.pipeline.collision import Settler
 from handhold.pipeline.estimates import ObjectEstimate
 from handhold.pipeline.given_depth import shift_to
-from handhold.pipeline.settle import Settler
 from handhold.results import Contact, Prediction
-from handhold.skeleton import wrist_rotation
-from handhold.templates import Template
 
 DEEPEST = 0.005  # metres of penetration that are left alone
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template
+from handhold.geometry.skeleton import PARENTS, wrist_rotation
 from handhold.results import Camera, Hand, HeldObject
-from handhold.skeleton import PARENTS, wrist_rotation
-from handhold.templates import Template
 from handhold.video.signals import smooth, smooth_positions, smooth_rotations
 
 # Hertz. Slower motion is kept, faster motion is taken for noise.

@@ -8,11 +8,11 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 
 from handhold.arrays import Pixels
+from handhold.bundle.templates import Template
 from handhold.errors import InputError
 from handhold.images import ImageSource
 from handhold.options import Box, Options, parse_options
 from handhold.results import Contact, Hand, HeldObject, Prediction
-from handhold.templates import Template
 from handhold.video.labels import hand_tracks, object_tracks
 from handhold.video.settling import is_spoilt, settled
 from handhold.video.smoothing import smooth_hands, smooth_objects

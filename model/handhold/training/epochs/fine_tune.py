@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from handhold.bundle import WEIGHTS_FILE, shipped_folder
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
+from handhold.bundle.templates import Template
 from handhold.errors import ModelError
-from handhold.hand_model import HandModel
-from handhold.network.compact import load_network
-from handhold.pipeline.views import Circle, Picture
-from handhold.scenes.layout import GRASP, THINGS, lay_out
-from handhold.scenes.library import Library
-from handhold.scenes.parts import FIRST_THING, HAND, NOTHING
-from handhold.scenes.render import SCENE_SIZE, Scenes, render
-from handhold.templates import Template
+from handhold.modeling.compact.network import load_network
+from handhold.pipeline.crops import Circle, Picture
+from handhold.synthetic.scenes.layout import GRASP, THINGS, lay_out
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.parts import FIRST_THING, HAND, NOTHING
+from handhold.synthetic.scenes.render import SCENE_SIZE, Scenes, render
 from handhold.training import checkpoint
 from handhold.training.batches import Batch, draw_batch
 from handhold.training.crops import on_plane

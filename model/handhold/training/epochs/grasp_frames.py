@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template
 from handhold.datasets.frames import Frame
 from handhold.errors import DataError
-from handhold.scenes.layout import REACH, Layout, lay_out
-from handhold.scenes.library import Library
-from handhold.scenes.render import render
-from handhold.templates import Template
+from handhold.synthetic.scenes.layout import REACH, Layout, lay_out
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.render import render
 
 LEAST_VISIBLE = 0.01  # of a scene, for both the hand and the object
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, distributed
 from tqdm import tqdm
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, meshes_folder, shipped_folder
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, meshes_folder, shipped_folder
+from handhold.bundle.templates import load_templates, save_templates
 from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.photos import write_photos
 from handhold.errors import ModelError
-from handhold.hand_model import HandModel
-from handhold.network.paper import is_paper_state
-from handhold.scenes.library import Library
-from handhold.templates import load_templates, save_templates
+from handhold.modeling.paper.network import is_paper_state
+from handhold.synthetic.scenes.library import Library
 from handhold.training import checkpoint
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.epochs.fine_tune import CompactLearner

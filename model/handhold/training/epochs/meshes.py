@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from handhold.hand_model import HandModel
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template
 from handhold.published_symmetries import published_turns
-from handhold.scenes.raster import rasterize
-from handhold.templates import Template
+from handhold.synthetic.scenes.raster import rasterize
 
 HAND_VERTICES = 778
 

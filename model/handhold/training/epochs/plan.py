@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from handhold.network.paper_config import FULL_WIDTH
+from handhold.modeling.paper.config import FULL_WIDTH
 
 SCENES_ALONE = 50_000  # in an epoch, when there is no data set
 

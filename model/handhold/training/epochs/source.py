@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from handhold.arrays import Ints
+from handhold.bundle.templates import Template
 from handhold.datasets import open_dataset
 from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
-from handhold.scenes.library import Library
-from handhold.templates import Template
+from handhold.synthetic.scenes.library import Library
 from handhold.training.epochs.grasp_frames import GraspFrame, render_grasps
 from handhold.training.epochs.plan import EpochPlan
 

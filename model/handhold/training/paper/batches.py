@@ -9,11 +9,11 @@ from torch import Tensor
 
 from handhold.arrays import Floats
 from handhold.datasets.boxes import given_box
-from handhold.mirrors import MIRROR, mirrored_pose
-from handhold.network.paper_config import SIZE
+from handhold.geometry.mirrors import MIRROR, mirrored_pose
+from handhold.modeling.paper.config import SIZE
+from handhold.pipeline.crops import Picture
 from handhold.pipeline.paper_crop import box_around, crop_matrix, squared, to_lixels, whole_box
-from handhold.pipeline.views import Picture
-from handhold.scenes.chance import uniform
+from handhold.synthetic.scenes.chance import uniform
 from handhold.training.epochs.grasp_frames import GraspFrame
 
 SCALE, ROLL, ROLLED_SHARE, COLOUR = 0.25, np.pi / 2, 0.6, 0.2

@@ -5,15 +5,15 @@ from pathlib import Path
 import torch
 from torch.nn.functional import interpolate
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
-from handhold.hand_model import HandModel
-from handhold.network.paper import PaperNetwork
-from handhold.network.paper_config import SIZE
-from handhold.staging import staged_bundle
-from handhold.templates import Template, save_templates
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
+from handhold.bundle.staging import staged_bundle
+from handhold.bundle.templates import Template, save_templates
+from handhold.export.onnx_graphs import Named, write_graph
+from handhold.modeling.paper.config import SIZE
+from handhold.modeling.paper.network import PaperNetwork
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
-from handhold.training.onnx_graphs import Named, write_graph
 
 
 def _example(batch: int, objects: int) -> Named:

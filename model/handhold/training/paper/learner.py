@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from handhold.bundle import WEIGHTS_FILE
-from handhold.hand_model import HandModel
-from handhold.network.paper import PaperNetwork, load_paper_network, neighbour_tables
-from handhold.network.paper_config import FULL_WIDTH, LIXELS, PAPER, SIZE
-from handhold.scenes.library import Library
-from handhold.templates import Template
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import WEIGHTS_FILE
+from handhold.bundle.templates import Template
+from handhold.modeling.paper.config import FULL_WIDTH, LIXELS, PAPER, SIZE
+from handhold.modeling.paper.network import PaperNetwork, load_paper_network, neighbour_tables
+from handhold.synthetic.scenes.library import Library
 from handhold.training.epochs.grasp_frames import GraspFrame, render_grasps
 from handhold.training.epochs.meshes import Meshes
 from handhold.training.epochs.plan import EpochPlan

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from handhold.network.paper import PaperNetwork
-from handhold.network.paper_config import DEPTH_REACH, LIXELS, SIZE
+from handhold.modeling.paper.config import DEPTH_REACH, LIXELS, SIZE
+from handhold.modeling.paper.network import PaperNetwork
 from handhold.training.epochs.meshes import HAND_VERTICES, Meshes
 from handhold.training.losses import length, mesh_losses, silhouette_loss
 from handhold.training.paper.batches import PaperBatch

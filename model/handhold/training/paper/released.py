@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from handhold.bundle import HAND_FILE, OBJECTS_FILE, shipped_folder
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, shipped_folder
+from handhold.bundle.templates import Template, load_templates
 from handhold.errors import ModelError
-from handhold.hand_model import HandModel
-from handhold.network.paper import PaperNetwork, neighbour_tables
-from handhold.network.paper_config import RELEASED
-from handhold.skeleton import FROM_MANO_ORDER
-from handhold.templates import Template, load_templates
+from handhold.geometry.skeleton import FROM_MANO_ORDER
+from handhold.modeling.paper.config import RELEASED
+from handhold.modeling.paper.network import PaperNetwork, neighbour_tables
 
 TEMPLATE_FILE = "textured_simple_2000.obj"
 FACES_KEY, REGRESSOR_KEY = "human_model_layer.th_faces", "human_model_layer.th_J_regressor"

@@ -1,0 +1,1 @@
+"""A model bundle: its manifest, its hand and its object templates."""

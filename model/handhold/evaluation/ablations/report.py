@@ -1,0 +1,104 @@
+"""The study's tables, as Markdown, and its confidence curves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from handhold.bundle.manifest import Bundle
+from handhold.datasets.frames import Frame
+from handhold.datasets.photos import LABELS_FILE, open_photos
+from handhold.evaluation.ablations.framings import GOOD, framings
+from handhold.evaluation.ablations.real_grasps import fit_grasps
+from handhold.evaluation.ablations.renders import SEED, render_frames
+from handhold.evaluation.ablations.tables import table
+from handhold.evaluation.ablations.trial import Trial
+from handhold.evaluation.scoring import Scores
+from handhold.pipeline.compact import Finish
+from handhold.synthetic.scenes.grasps import Grasps
+from handhold.synthetic.scenes.layout import GRASP, REACH
+from handhold.synthetic.scenes.library import Library
+
+
+def _draw_curves(results: Mapping[str, list[Scores]], path: Path) -> None:
+    joints = [(f"confidence_{joint}", f"joint_{joint}") for joint in range(1, 21)]
+    panels = {
+        "joint_confidence": joints,
+        "hand.confidence": [("hand_confidence", "joints")],
+        "object.confidence": [("object_confidence", "pose")],
+    }
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for name, scores in results.items():
+            pairs = sorted(((row[a], row[b]) for row in scores for a, b in keys if a in row and b in row), reverse=True)
+            if len(pairs) >= 20:
+                kept = np.arange(1, len(pairs) + 1)
+                errors, start = np.cumsum([error for _, error in pairs]) / kept, len(pairs) // 10
+                axes.plot(kept[start:] / len(pairs), errors[start:], label=name)
+        axes.set(title=title, xlabel="share kept, most confident first", ylabel="mean error, mm", ylim=(0, None))
+        axes.legend()
+    figure.savefig(path, dpi=90)
+
+
+def _bone_change(whole: Sequence[Scores], cut: Sequence[Scores]) -> str:
+    bones = [f"bone_{joint}" for joint in range(1, 21)]
+    pairs = [(a, b) for a, b in zip(whole, cut, strict=True) if bones[0] in a and bones[0] in b]
+    change = np.array([[abs(b[bone] / a[bone] - 1) for bone in bones] for a, b in pairs])
+    return (
+        f"With a third of the hand outside, bone lengths change by {change.mean():.1%} on average, "
+        f"and {(change < 0.1).mean():.0%} of bones stay within 10%."
+    )
+
+
+def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path) -> Iterator[str]:
+    """Yield the report piece by piece. Renders show `each` recorded grasps of every object."""
+    torch.manual_seed(SEED)
+    library = Library(material, torch.device("cpu"), 256, SEED)
+    generated, known = library.grasps[torch.randperm(len(library.grasps))], len(library.names)
+    grasps = fit_grasps(library.rig, recorded, library.names, each)
+    unrecorded = [generated[generated.shape == shape][:each] for shape in range(known) if shape not in grasps.shape]
+    grasps = Grasps.join([grasps, *unrecorded])
+    wide = render_frames(library, grasps[torch.randperm(len(grasps))], GRASP)
+    served = Trial(bundle)
+    framers = framings(served.templates)
+    sets: dict[str, list[Frame]] = {"renders": [framers[GOOD](frame) for frame in wide]}
+    for labels in sorted(photos.glob(f"*/{LABELS_FILE}")):
+        frames = [read() for read in open_photos(labels.parent, "test").readers]
+        if frames := [frame for frame in frames if frame.object and frame.joints is not None]:
+            sets[labels.parent.name] = frames
+
+    results = {name: served(frames) for name, frames in sets.items()}
+    versions = {
+        "rough": Trial(bundle, Finish.ROUGH),
+        "refined without attention": Trial(bundle, Finish.REFINED, attention=False),
+        "refined": Trial(bundle, Finish.REFINED),
+    }
+    for name, frames in sets.items():
+        yield table(
+            name,
+            {version: trial(frames) for version, trial in versions.items()} | {"settled, as served": results[name]},
+        )
+    _draw_curves(results, curves)
+
+    good = results["renders"]
+    framed = {name: served(map(framer, wide)) for name, framer in framers.items()}
+    sides = {
+        f"{side} hands": [s for s, f in zip(good, wide, strict=True) if f.side == side] for side in ("right", "left")
+    }
+    yield table("Framing", framed | sides)
+    yield _bone_change(good, framed["a third of the hand outside"])
+    options = ("", "hand", "object", "wrist_depth")
+    yield table(
+        "Told",
+        {f"{name}: {told or 'nothing'}": served(sets[name], told) for name in list(sets)[:2] for told in options},
+    )
+    others = {
+        "reaching": render_frames(library, grasps[torch.randperm(len(grasps))[: 5 * each]], REACH),
+        "unknown things": render_frames(library, generated[generated.shape >= known][: 5 * each], GRASP),
+    }
+    yield table("Other renders", {name: served(map(framers[GOOD], frames)) for name, frames in others.items()})
+    yield table(
+        "Object", {name: [s for s, f in zip(good, wide, strict=True) if f.object == name] for name in library.names}
+    )

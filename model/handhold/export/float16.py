@@ -1,0 +1,35 @@
+"""Half precision for a GPU. Only the trunk changes: coordinates in metres and softmaxes need their digits."""
+
+import onnx
+from onnx import TensorProto
+
+from handhold.export.rewrite import Rewrite, attributes
+from handhold.export.trunk import Step, find_trunk, replace_steps
+
+
+def _lower(graph: Rewrite, step: Step, maps: list[str]) -> str:
+    def half(name: str) -> str:
+        return graph.op("Cast", name, to=TensorProto.FLOAT16)
+
+    first, activation = step.nodes[0], step.nodes[-1]
+    if step.unit:  # the norm is folded in single precision, since its variances may not fit in half
+        gain, shift = graph.affine(step.unit)
+        kernel = graph.op("Mul", first.input[1], graph.op("Reshape", gain, [-1, 1, 1, 1]))
+        biases = [half(shift)] if step.unit.norm or len(first.input) > 2 else []
+        result = graph.op("Conv", *maps, half(kernel), *biases, **attributes(first))
+    else:
+        result = graph.op(first.op_type, *maps, *first.input[len(maps) :], **attributes(first))
+    if activation.op_type in ("Relu", "Clip"):
+        result = graph.op(activation.op_type, result, *map(half, activation.input[1:]))
+    return result
+
+
+def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
+    graph, halves = Rewrite(model), dict[str, str]()
+
+    def lower(step: Step) -> None:
+        maps = [halves.get(name) or graph.op("Cast", name, to=TensorProto.FLOAT16) for name in step.maps]
+        halves[step.output] = _lower(graph, step, maps)
+        graph.op("Cast", halves[step.output], to=TensorProto.FLOAT, output=step.output)
+
+    return replace_steps(graph, find_trunk(graph), lower)

@@ -1,0 +1,1 @@
+"""Vectors, meshes, distances and contact, in NumPy."""

@@ -1,0 +1,26 @@
+"""The 21 joints: wrist, then thumb, index, middle, ring and little finger, each from base to tip."""
+
+import numpy as np
+
+from handhold.arrays import Floats
+from handhold.geometry.vectors import cross_matrices, lengths
+from handhold.results import Side
+
+PARENTS = (0, 0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0, 13, 14, 15, 0, 17, 18, 19)
+# Our joints' places in MANO's order, which has its 16 joints first and then the tips from thumb to little finger.
+FROM_MANO_ORDER = [0, 13, 14, 15, 16, 1, 2, 3, 17, 4, 5, 6, 18, 10, 11, 12, 19, 7, 8, 9, 20]
+BONE_JOINTS = (0, *(joint for joint in range(1, 21) if joint % 4))  # where the palm and each finger bone start
+TIP_JOINTS = (4, 8, 12, 16, 20)
+TIP_VERTICES = (744, 333, 444, 555, 672)
+WRIST, INDEX_KNUCKLE, MIDDLE_KNUCKLE, LITTLE_KNUCKLE = 0, 5, 9, 17
+
+
+def wrist_rotation(joints: Floats, side: Side) -> Floats:
+    """Columns x, y, z for joints (21, 3): y to the middle knuckle, z out of the back of the hand, x = y × z."""
+    y = joints[MIDDLE_KNUCKLE] - joints[WRIST]
+    across = joints[LITTLE_KNUCKLE] - joints[INDEX_KNUCKLE]
+    turn = cross_matrices(y)
+    z = across @ turn if side == "right" else turn @ across
+    axes = np.array([turn @ z, y, z])
+    rotation: Floats = axes.T / lengths(axes)
+    return rotation

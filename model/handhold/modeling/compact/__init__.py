@@ -1,0 +1,1 @@
+"""The shipped network, one module for each stage."""

@@ -1,0 +1,71 @@
+"""The `compact` network: four stages, with crops taken between them."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template
+from handhold.modeling.compact.grasp_stage import NEIGHBOURS, GraspStage
+from handhold.modeling.compact.hand_stage import HandStage
+from handhold.modeling.compact.locator import Locator
+from handhold.modeling.compact.object_stage import ObjectStage
+from handhold.modeling.layers.graph import neighbour_table
+
+GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # how unlearnt tensors' names end
+
+
+def _vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    a, b, c = vertices[faces].unbind(1)
+    areas = torch.linalg.cross(b - a, c - a).repeat_interleave(3, 0)
+    return normalize(torch.zeros_like(vertices).index_add_(0, faces.flatten(), areas), dim=1)
+
+
+def set_meshes(stage: GraspStage, hand: HandModel, templates: list[Template]) -> None:
+    stage.regressor[:] = torch.tensor(hand.regressor)
+    stage.hand_neighbours[0] = neighbour_table(torch.tensor(hand.faces).long(), 778, NEIGHBOURS)
+    for index, template in enumerate(templates):
+        vertices, faces = torch.tensor(template.vertices), torch.tensor(template.faces).long()
+        stage.templates[index], stage.template_normals[index] = vertices, _vertex_normals(vertices, faces)
+        stage.template_neighbours[index] = neighbour_table(faces, 1000, NEIGHBOURS)
+
+
+class ObjectNetwork(nn.Module):
+    """The stages that depend on the objects. An added object has its own."""
+
+    def __init__(self, objects: int) -> None:
+        super().__init__()
+        self.object = ObjectStage(objects)
+        self.grasp = GraspStage(objects)
+
+
+class CompactNetwork(ObjectNetwork):
+    def __init__(self, objects: int) -> None:
+        super().__init__(objects)
+        self.locator = Locator(objects)
+        self.hand = HandStage()
+
+
+_Network = TypeVar("_Network", bound=ObjectNetwork)
+
+
+def _load(kind: type[_Network], weights: Path) -> _Network:
+    saved = load_file(weights)
+    state = {name.removeprefix("network."): value for name, value in saved.items() if name.startswith("network.")}
+    network = kind(len(state["grasp.templates"]))
+    network.load_state_dict(state)
+    return network.eval()
+
+
+def load_network(weights: Path) -> CompactNetwork:
+    """The network of a bundle's or a training run's weights file, ready for inference."""
+    return _load(CompactNetwork, weights)
+
+
+def load_added(weights: Path) -> ObjectNetwork:
+    """The stages of one added object, ready for inference."""
+    return _load(ObjectNetwork, weights)

@@ -1,0 +1,59 @@
+"""Put a hand and an object, each seen in its own crop, at depths that agree.
+
+Three estimates bear on the two depths: the hand's size, the object's size, and how far behind the hand the thing that
+it handles looks (its reach). The grasp stage splits their disagreement by their variances. That is right only if
+this object is that thing.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from handhold.backends.protocol import Arrays
+from handhold.pipeline.hand import HandLook
+from handhold.pipeline.object import ObjectLook
+
+_HAND_FIELDS = ("vertices", "depth_error", "reach", "reach_error", "features", "summary")
+_OBJECT_FIELDS = ("number", "rotation", "translation", "depth_error", "features", "summary")
+SURPRISING = 3.3  # expected errors of disagreement at which the object is as likely a bystander as the handled thing
+STRANGE = 4.5  # and at which an object that is too far is surely one
+
+
+@dataclass(frozen=True)
+class Pairing:
+    hand: HandLook
+    held: ObjectLook
+
+    @property
+    def _gap(self) -> float:
+        """By how much (log) the object is farther than the hand and its reach suggest."""
+        ranges = np.linalg.norm(self.held.outputs["translation"]) / np.linalg.norm(self.hand.joints.mean(0))
+        return float(np.log(ranges) - self.hand.outputs["reach"] * self.hand.view.tan)
+
+    @property
+    def surprise(self) -> float:
+        """The gap, in units of its expected size."""
+        hand, held = self.hand.outputs, self.held.outputs
+        errors = np.exp([hand["depth_error"], held["depth_error"], hand["reach_error"]]) * [1, 1, self.hand.view.tan]
+        return self._gap / float(np.linalg.norm(errors))
+
+    def hand_sized_by(self, wrist_depth: float) -> HandLook:
+        """The hand, resized to lie at that depth if this explains the surprise: it is then a child's, or a giant's."""
+        factor, hand = wrist_depth / self.hand.joints[0, 2], self.hand
+        outputs = hand.outputs | {"vertices": factor * hand.outputs["vertices"]}
+        resized = replace(hand, outputs=outputs, joints=factor * hand.joints)
+        return resized if abs(Pairing(resized, self.held).surprise) < SURPRISING < abs(self.surprise) else hand
+
+    def inputs(self) -> Arrays:
+        """Of the grasp stage. The reach gives way as far as the object may be a bystander, which is not pulled in."""
+        hand, held = self.hand, self.held
+        inputs = {f"hand_{name}": hand.outputs[name] for name in _HAND_FIELDS}
+        inputs |= {f"object_{name}": held.outputs[name] for name in _OBJECT_FIELDS}
+        bystander = expit(2 * (abs(self.surprise) - SURPRISING))
+        return inputs | {
+            "hand_reach": np.array(hand.outputs["reach"] + bystander * self._gap / hand.view.tan),
+            "hand_tan": np.array(hand.view.tan),
+            "object_tan": np.array(held.view.tan),
+            "object_to_hand": hand.view.rotation @ held.view.rotation.T,
+        }

@@ -1,0 +1,107 @@
+"""Crops as virtual cameras. Each looks straight at its subject, so the subject looks the same anywhere in an image."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from handhold.arrays import Floats, Pixels
+from handhold.geometry.vectors import cross_matrices, lengths
+from handhold.images import Photo
+from handhold.modeling.compact.config import PADDING
+
+
+@dataclass(frozen=True)
+class Circle:
+    """In pixels of a picture."""
+
+    centre: Floats
+    radius: float
+
+    @staticmethod
+    def around(places: Floats) -> "Circle":
+        centre = (places.min(0) + places.max(0)) / 2
+        return Circle(centre, float(lengths(places - centre).max()))
+
+    def distance(self, other: "Circle") -> float:
+        """How unlike they are: the offset in radii, or the log ratio of the radii, whichever is larger."""
+        return max(float(lengths(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius)))
+
+
+@dataclass(frozen=True)
+class View:
+    rotation: Floats  # (3, 3) from the picture's camera to this one; a mirroring one has determinant −1
+    tan: float  # of half the field of view
+
+
+def _from_cells(size: int) -> Floats:
+    """From the pixels of a square image to places from −1 to 1."""
+    return np.array([[2 / size, 0, 1 / size - 1], [0, 2 / size, 1 / size - 1], [0, 0, 1]])
+
+
+def _halve(pixels: Pixels) -> Pixels:
+    even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
+    return np.asarray(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+class Picture:
+    """RGB pixels (H, W, 3) and their camera."""
+
+    def __init__(self, image: Pixels | Photo, intrinsics: tuple[float, float, float, float]) -> None:
+        fx, fy, cx, cy = intrinsics
+        self.matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        self._photo = image if isinstance(image, Photo) else Photo(image)
+        self.size = np.array(self._photo.size)
+        self._levels = {self._photo.halvings: self._photo.pixels}
+
+    @property
+    def whole(self) -> Circle:
+        """The circle inside the smallest square that holds the picture."""
+        return Circle((self.size - 1) / 2, self.size.max() / 2)
+
+    def project(self, points: Floats) -> Floats:
+        projected: Floats = (points / points[..., 2:]) @ self.matrix[:2].T
+        return projected
+
+    def look_at(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
+        """A view that spans `margin` radii each way, turned so that the direction `down` (2,) points down."""
+        focal = self.matrix.diagonal()[:2]
+        ray = np.array([*(circle.centre - self.matrix[:2, 2]) / focal, 1])
+        obliquity = lengths(ray)
+        z = ray / obliquity
+        across = cross_matrices(z)
+        x = ([*down / focal, 0] if down is not None else [0, 1, 0]) @ across
+        x /= lengths(x)
+        tan = margin * circle.radius / np.sqrt(focal.prod()) / obliquity**1.5
+        return View(np.array([-x if mirrored else x, across @ x, z]), float(tan))
+
+    def crop(self, view: View, size: int) -> Pixels:
+        return self._warp(self.matrix @ view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
+
+    def square(self, circle: Circle, size: int) -> Pixels:
+        """The upright square around `circle`."""
+        (x, y), radius = circle.centre, circle.radius
+        return self._warp(np.array([[radius, 0, x], [0, radius, y], [0, 0, 1]]) @ _from_cells(size), size)
+
+    def through(self, matrix: Floats, rotation: Floats, size: int) -> Pixels:
+        """The square image of a camera with intrinsics `matrix` (3, 3), whose frame is ours after `rotation`."""
+        return self._warp(self.matrix @ rotation.T @ np.linalg.inv(matrix), size)
+
+    def _halved(self, times: int) -> Pixels:
+        if times not in self._levels:
+            self._levels[times] = _halve(self._halved(times - 1)) if times else self._photo.full()
+        return self._levels[times]
+
+    def _warp(self, homography: Floats, size: int) -> Pixels:
+        """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
+        middle = homography[2] @ [size / 2, size / 2, 1]
+        step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
+        level = int(math.log2(max(1, min(step / 0.9, *self.size))))
+        scale = 0.5**level
+        shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        warped = cv2.warpPerspective(
+            self._halved(level), shrink @ homography, (size, size), flags=flags, borderValue=(PADDING,) * 3
+        )
+        return np.asarray(warped, np.uint8)

@@ -1,0 +1,1 @@
+"""Synthetic training data: the assets, and the scenes rendered from them."""

@@ -1,0 +1,95 @@
+"""From a scan and a bundle to a bundle that knows one more object."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.bundle.staging import staged_bundle
+from handhold.bundle.templates import Template, load_templates, save_templates
+from handhold.errors import InputError, ModelError
+from handhold.export.onnx_graphs import write_graph
+from handhold.modeling.compact.graphs import OBJECT_GRAPHS, example_inputs
+from handhold.modeling.compact.network import CompactNetwork, load_added, load_network
+from handhold.modeling.paper.config import PAPER_NAMES
+from handhold.options import object_spellings
+from handhold.synthetic.assets.material import copy_backgrounds
+from handhold.synthetic.assets.objects import make_template
+from handhold.synthetic.scenes.library import Library
+from handhold.training import checkpoint
+from handhold.training.add_object.material import write_material
+from handhold.training.add_object.report import report
+from handhold.training.add_object.scan import read_scan
+from handhold.training.add_object.tuning import tuned_copy
+from handhold.training.checkpoint import Progress
+
+REPORT_FILE = "report.md"
+VARIETY = 512
+
+
+@dataclass(frozen=True)
+class Addition:
+    scan: Path
+    name: str
+    units: str
+    minutes: float  # of training
+    grasps: int = 1200
+    held_out: int = 100
+    backgrounds: Path | None = None
+    device: str = "cpu"
+
+
+def _check(addition: Addition, base: Bundle, known: list[str], output: Path) -> None:
+    if base.manifest.name in PAPER_NAMES:
+        raise ModelError("Objects can be added to the compact model only, not to the paper's.")
+    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", addition.name):
+        message = f"{addition.name!r} cannot name an object. Give a --name of letters and digits, joined by _ or -."
+        raise InputError("invalid_option", message, "name")
+    if object_spellings(addition.name).keys() & object_spellings(*known, "none", "auto").keys():
+        raise InputError("invalid_option", f"The name {addition.name} is taken. Give another --name.", "name")
+    if output.exists() and any(output.iterdir()):
+        raise InputError("invalid_option", f"{output} is not empty. Give a new folder.", "output")
+    output.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
+
+
+def _write(base: Bundle, network: CompactNetwork, samples: int, templates: list[Template], output: Path) -> None:
+    number = base.added + 1
+    with staged_bundle(output, base.manifest.name, base.manifest.samples) as folder:
+        for name in base.manifest.files:
+            shutil.copyfile(base.folder / name, folder / name)
+        save_templates(folder / OBJECTS_FILE, templates)
+        weights = folder / added_weights(number)
+        state = network.object.state_dict(prefix="network.object.") | network.grasp.state_dict(prefix="network.grasp.")
+        checkpoint.save(weights, checkpoint.halved(state), Progress(samples=samples))
+        examples, saved = [example_inputs(network, batch) for batch in (2, 1, 3)], load_added(weights)
+        for graph, function in OBJECT_GRAPHS.items():
+            path = folder / f"{added_graph(graph, number)}.onnx"
+            write_graph(saved, partial(function, saved), [example[graph] for example in examples], path, weights)
+
+
+def add_object(addition: Addition, base: Bundle, output: Path) -> str:
+    """Write the new bundle and its report into `output`, and return the report."""
+    known = load_templates(base.folder / OBJECTS_FILE)
+    scan = read_scan(addition.scan, addition.units)
+    _check(addition, base, list(known), output)
+    template = make_template(addition.name, scan)
+    scan.apply_translation(-template.centre)
+    torch.manual_seed(0)
+    with TemporaryDirectory() as temporary:
+        material, centred = Path(temporary), template.centred()
+        write_material(centred, scan, list(known.values()), addition.grasps, addition.held_out, material)
+        if addition.backgrounds:
+            copy_backgrounds([addition.backgrounds], material)
+        library = Library(material, torch.device(addition.device), VARIETY)
+        start, hand = load_network(base.folder / WEIGHTS_FILE), HandModel.load(base.folder / HAND_FILE)
+        network, samples = tuned_copy(start, hand, centred, library, 60 * addition.minutes)
+        _write(base, network, samples, [*known.values(), template], output)
+        text = report(Bundle.open(output), template, material)
+    (output / REPORT_FILE).write_text(text, encoding="utf-8")
+    return text
