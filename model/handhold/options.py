@@ -17,6 +17,7 @@ Intrinsics = tuple[float, float, float, float]
 HandChoice = Literal["right", "left", "auto"]
 
 HANDS: tuple[HandChoice, ...] = ("right", "left", "auto")
+MAX_HANDS_RANGE = (1, 8)
 MAX_COORDINATE = 1e6  # pixels
 WRIST_DEPTH_RANGE = (0.01, 100.0)  # metres
 CONTACT_THRESHOLD_RANGE = (0.0, 1.0)  # metres
@@ -33,6 +34,8 @@ class Options:
     box: Box | None = None  # x0, y0, x1, y1 in whole pixels, ends excluded, not yet clipped
     wrist_depth: float | None = None
     contact_threshold: float = 0.005
+    max_hands: int = 4
+    hand_box: Box | None = None  # like `box`, around the main hand
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -45,13 +48,15 @@ def parse_options(raw: Mapping[str, object], object_names: Sequence[str]) -> Opt
         object=match_object(given.get("object", Options.object), (*object_names, "none", "auto")),
         hand=choose("hand", given.get("hand", Options.hand), HANDS),
         intrinsics=_intrinsics(given["intrinsics"]) if "intrinsics" in given else None,
-        box=_box(given["box"]) if "box" in given else None,
+        box=_box("box", given["box"]) if "box" in given else None,
         wrist_depth=_metres("wrist_depth", given["wrist_depth"], *WRIST_DEPTH_RANGE)
         if "wrist_depth" in given
         else None,
         contact_threshold=_metres(
             "contact_threshold", given.get("contact_threshold", Options.contact_threshold), *CONTACT_THRESHOLD_RANGE
         ),
+        max_hands=_count("max_hands", given.get("max_hands", Options.max_hands), *MAX_HANDS_RANGE),
+        hand_box=_box("hand_box", given["hand_box"]) if "hand_box" in given else None,
     )
 
 
@@ -94,12 +99,12 @@ def match_object(value: object, names: Sequence[str]) -> str:
     raise InputError("unknown_object", f"There is no object {_quote(value)}. {remedy}", "object")
 
 
-def clip_box(box: Box, width: int, height: int) -> Box:
-    """The part of `box` that lies inside the image."""
+def clip_box(box: Box, width: int, height: int, name: str = "box") -> Box:
+    """The part of `box`, the value of the option `name`, that lies inside the image."""
     x0, y0, x1, y1 = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)
     if x0 >= x1 or y0 >= y1:
-        message = f"`box` {box} lies outside the {width}×{height} image. Give x0,y0,x1,y1 in the image's pixels."
-        raise InputError("invalid_option", message, "box")
+        message = f"`{name}` {box} lies outside the {width}×{height} image. Give x0,y0,x1,y1 in the image's pixels."
+        raise InputError("invalid_option", message, name)
     return x0, y0, x1, y1
 
 
@@ -115,12 +120,20 @@ def _intrinsics(value: object) -> Intrinsics:
     raise _invalid("intrinsics", value, form)
 
 
-def _box(value: object) -> Box:
+def _box(name: str, value: object) -> Box:
     form = "four finite numbers x0,y0,x1,y1 in pixels, with x0 < x1 and y0 < y1"
-    match _numbers("box", value, form):
+    match _numbers(name, value, form):
         case [x0, y0, x1, y1] if x0 < x1 and y0 < y1:
             return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
-    raise _invalid("box", value, form)
+    raise _invalid(name, value, form)
+
+
+def _count(name: str, value: object, low: int, high: int) -> int:
+    form = f"a whole number from {low} to {high}"
+    match _numbers(name, value, form):
+        case [number] if low <= number <= high and number.is_integer():
+            return int(number)
+    raise _invalid(name, value, form)
 
 
 def _metres(name: str, value: object, low: float, high: float) -> float:

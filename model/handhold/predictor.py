@@ -14,6 +14,7 @@ from handhold.backends.two_threads import TwoThreads
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.bundle.templates import load_templates
+from handhold.cameras import choose_camera
 from handhold.geometry.contact import measure_contact
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.geometry.surface import surface_of
@@ -37,12 +38,6 @@ class Job:
     options: Options
     camera: Camera
     box: tuple[int, int, int, int]
-
-
-def assumed_intrinsics(width: int, height: int) -> tuple[float, float, float, float]:
-    """A guess: a 45° lens for a whole photograph, and a webcam's focal length for what may be a crop."""
-    focal = max(1.2 * max(width, height), 600.0)
-    return focal, focal, (width - 1) / 2, (height - 1) / 2
 
 
 class Predictor:
@@ -89,9 +84,7 @@ class Predictor:
         parsed = parse_options(options, list(self.objects))
         photo = load_photo(image, reduced=parsed.box is None)
         width, height = photo.size
-        camera = Camera(
-            width, height, parsed.intrinsics or assumed_intrinsics(width, height), parsed.intrinsics is None
-        )
+        camera = choose_camera(photo, parsed.intrinsics)
         return Job(photo, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
 
     def run(self, jobs: Sequence[Job]) -> list[Prediction]:

@@ -1,6 +1,6 @@
 """What a prediction holds. Metres, in OpenCV's camera frame (x right, y down, z forward) of the image as sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -38,7 +38,8 @@ class Camera:
     width: int
     height: int
     intrinsics: tuple[float, float, float, float]
-    assumed: bool
+    assumed: bool  # true unless the intrinsics were given
+    source: Literal["given", "exif", "guess"] = "guess"
 
     def project(self, points: Floats) -> Floats:
         """Pixels (..., 2) of camera-frame points (..., 3)."""
@@ -75,6 +76,7 @@ class HeldObject:
     translation: Floats  # (3,)
     vertices: Floats  # (1000, 3), posed
     faces: Ints
+    id: int = 1  # counts from 1 within one answer; two hands on one thing share it
 
     @property
     def pose(self) -> Floats:
@@ -104,9 +106,9 @@ class Contact:
 
 
 @dataclass(frozen=True)
-class Prediction:
-    model: ModelInfo
-    camera: Camera
+class Interaction:
+    """One hand, the object that it handles, and their contact."""
+
     hand: Hand | None
     object: HeldObject | None
     contact: Contact | None
@@ -125,3 +127,34 @@ class Prediction:
         if self.contact and len(touching):
             touching[self.contact.hand_vertex_indices] = 1
         return touching
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`hand`, `object` and `contact` describe the main hand, or an object alone when there is no hand."""
+
+    model: ModelInfo
+    camera: Camera
+    hand: Hand | None
+    object: HeldObject | None
+    contact: Contact | None
+    others: list[Interaction] = field(default_factory=list)  # each has a hand; the most confident comes first
+
+    @property
+    def interactions(self) -> list[Interaction]:
+        """The main one, even if it is empty, and then `others`."""
+        return [Interaction(self.hand, self.object, self.contact), *self.others]
+
+    @property
+    def hands(self) -> list[Hand]:
+        return [interaction.hand for interaction in self.interactions if interaction.hand]
+
+    @property
+    def object_in_wrist(self) -> Floats | None:
+        """Of the main hand; see `Interaction`."""
+        return self.interactions[0].object_in_wrist
+
+    @property
+    def touching(self) -> Floats:
+        """Of the main hand; see `Interaction`."""
+        return self.interactions[0].touching

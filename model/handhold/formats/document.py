@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
+from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
 DECIMALS = 6  # of arrays: a micrometre
 SCALAR_DECIMALS = 9  # areas and mean depths are small numbers
@@ -15,11 +15,16 @@ MESH_FIELDS = {"vertices": np.float64, "faces": np.int64}
 
 def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
     """UTF-8 JSON on one line. Without `mesh`, both meshes' vertices and faces are left out."""
-    document = {
-        section: part and {name: _tidy(value) for name, value in vars(part).items() if mesh or name not in MESH_FIELDS}
-        for section, part in vars(prediction).items()
-    }
-    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    def sections(whole: Prediction | Interaction) -> dict[str, object]:
+        return {name: section(part) for name, part in vars(whole).items()}
+
+    def section(part: object) -> object:
+        if isinstance(part, list):
+            return [sections(other) for other in part]
+        return part and {name: _tidy(value) for name, value in vars(part).items() if mesh or name not in MESH_FIELDS}
+
+    return orjson.dumps(sections(prediction), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def to_dict(prediction: Prediction, mesh: bool = True) -> dict[str, Any]:
