@@ -12,7 +12,7 @@ import trimesh
 from handhold.bundle.templates import Template
 from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
-from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
+from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
 POISON_DEPTH = 13.0  # A job with this `wrist_depth` makes its batch fail.
 
@@ -39,6 +39,7 @@ class FakePredictor:
         vertices, faces = np.array(box.vertices, np.float32), np.array(box.faces, np.int32)
         self.objects = {name: Template(name, vertices, faces) for name in ("006_mustard_bottle", "025_mug")}
         self.seconds = seconds
+        self.hands = 1  # How many it sees. They are alike, and hold one object.
         self.gate = threading.Event()  # `warm_up` and `run` wait until it is set.
         self.gate.set()
         self.error = None  # Raised by every `run`.
@@ -50,8 +51,9 @@ class FakePredictor:
 
     def prepare(self, image, **options):
         job = Job(load_photo(image, reduced=False), parse_options(options, tuple(self.objects)))
-        if job.options.box:
-            clip_box(job.options.box, *job.image.size)
+        for name in ("box", "hand_box"):
+            if box := getattr(job.options, name):
+                clip_box(box, *job.image.size, name)
         self.decoded += 1
         return job
 
@@ -68,7 +70,8 @@ class FakePredictor:
     def _answer(self, job):
         options, (width, height) = job.options, job.image.size
         guess = (600.0, 600.0, (width - 1) / 2, (height - 1) / 2)
-        camera = Camera(width, height, options.intrinsics or guess, assumed=options.intrinsics is None)
+        source = "given" if options.intrinsics else "guess"
+        camera = Camera(width, height, options.intrinsics or guess, source != "given", source)
         rng = np.random.default_rng(0)
         centre = np.array([0, 0, options.wrist_depth or 0.5])
         vertices = rng.uniform(-0.005, 0.005, (778, 3)) + centre
@@ -86,13 +89,12 @@ class FakePredictor:
             faces,
             "open",
         )
-        if options.object == "none":
-            return Prediction(self.info, camera, hand, None, None)
         template = self.objects.get(options.object, self.objects["025_mug"])
         held = HeldObject(template.name, 0.9, np.eye(3), centre, template.vertices + centre, template.faces)
-        parts = {"thumb": 3, "index": 0, "middle": 0, "ring": 0, "little": 0, "palm": 0}
-        contact = Contact(True, options.contact_threshold, 0.0, 0.002, 0.0001, 0.002, np.arange(3), parts)
-        return Prediction(self.info, camera, hand, held, contact)
+        touching = {"thumb": 3, "index": 0, "middle": 0, "ring": 0, "little": 0, "palm": 0}
+        contact = Contact(True, options.contact_threshold, 0.0, 0.002, 0.0001, 0.002, np.arange(3), touching)
+        parts = (hand, None, None) if options.object == "none" else (hand, held, contact)
+        return Prediction(self.info, camera, *parts, [Interaction(*parts)] * (min(self.hands, options.max_hands) - 1))
 
 
 if __name__ == "__main__":

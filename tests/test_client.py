@@ -35,6 +35,13 @@ def test_options_go_as_python_values(client):
     assert client.predict(noise(), mesh=False).hand.vertices.shape == (0, 3)
 
 
+def test_every_hand_comes_back(client, fake):
+    fake.hands = 4
+    prediction = client.predict(noise(), max_hands=3, hand_box=np.array([0, 0, 9.5, 9]))
+    assert [hand.vertices.shape for hand in prediction.hands] == [(778, 3)] * 3
+    assert [(other.object.id, other.touching.sum()) for other in prediction.others] == [(1, 3)] * 2
+
+
 def test_it_knows_the_servers_model_and_objects(client, fake):
     assert client.info == fake.info
     assert list(client.objects) == list(fake.objects)

@@ -11,8 +11,10 @@ import pytest
 from fake_predictor import POISON_DEPTH, FakePredictor, fingerprint
 from handhold.errors import HandholdError
 from handhold.images import MAX_BYTES
+from handhold.options import OPTION_NAMES
 from handhold_app import schemas
 from handhold_app.logs import JsonFormatter
+from handhold_app.presentation import PRESENTATION_OPTIONS
 from handhold_app.settings import Settings
 from serving import encode, noise, read_answer, refusal, server_thread, wait_for
 
@@ -22,7 +24,9 @@ MAGIC = {"application/json": b"{", "model/gltf-binary": b"glTF", "image/png": b"
 
 @pytest.fixture(scope="module")
 def client():
-    with server_thread(FakePredictor()) as client:
+    model = FakePredictor()
+    model.hands = 5
+    with server_thread(model) as client:
         client.wait_until_ready()
         yield client
 
@@ -40,14 +44,28 @@ def test_the_body_is_the_image_whatever_the_content_type(client, content_type):
 def test_the_schema_describes_every_field_of_an_answer(client, options):
     body = client.predict(**options).json()
     assert schemas.Prediction.model_validate(body).model_dump(exclude_unset=True) == body
-    assert ("vertices" in body["hand"]) == ("mesh" not in options)
+    assert ("vertices" in body["hand"]) == ("vertices" in body["others"][0]["hand"]) == ("mesh" not in options)
+
+
+def test_openapi_lists_every_option(client):
+    listed = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["parameters"]
+    assert {parameter["name"] for parameter in listed} == {*OPTION_NAMES, *PRESENTATION_OPTIONS}
+
+
+def test_max_hands_limits_the_hands_and_the_metrics_count_them(client):
+    names = ("handhold_hand_count_sum", "handhold_hand_count_count", "handhold_hands_total")
+    before = np.array([client.metric(name) for name in names])
+    limits = [{}, {"max_hands": 1}, {"max_hands": 8}]
+    assert [len(client.predict(**limit).json()["others"]) for limit in limits] == [3, 0, 4]
+    assert ([client.metric(name) for name in names] - before).tolist() == [10, 3, 3]
 
 
 def test_options_come_from_the_query_and_the_form(client):
     form = {"Object": "Mustard Bottle", "intrinsics": "[500, 500, 10, 12]"}
     body = client.post("/predict?HAND=Left", files={"image": PNG}, data=form).json()
     assert (body["hand"]["side"], body["object"]["name"]) == ("left", "006_mustard_bottle")
-    assert body["camera"] == {"width": 32, "height": 24, "intrinsics": [500, 500, 10, 12], "assumed": False}
+    camera = {"width": 32, "height": 24, "intrinsics": [500, 500, 10, 12], "assumed": False, "source": "given"}
+    assert body["camera"] == camera
     twice = client.post("/predict?hand=left", files={"image": PNG}, data={"hand": "left"})
     assert refusal(twice) == (422, "repeated_option", "hand")
 
@@ -100,6 +118,8 @@ def test_the_format_is_named_or_negotiated(client, accept, options, expected):
         ("intrinsics=nan,1,1,1", PNG, (422, "invalid_option", "intrinsics")),
         ("intrinsics=0,0,1,1", PNG, (422, "invalid_option", "intrinsics")),
         ("box=40,0,50,10", PNG, (422, "invalid_option", "box")),
+        ("hand_box=40,0,50,10", PNG, (422, "invalid_option", "hand_box")),
+        ("max_hands=9", PNG, (422, "invalid_option", "max_hands")),
         ("mesh=maybe", PNG, (422, "invalid_option", "mesh")),
         ("format=", PNG, (422, "invalid_option", "format")),
         ("object=%ff%00%ed%a0%80", PNG, (422, "unknown_object", "object")),

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from grasps import CAMERA, grasp, make_object
+from grasps import CAMERA, PALM_TO_CAMERA, grasp, make_object
 from handhold.errors import InputError
-from handhold.formats import draw_overlay, to_png
+from handhold.formats import draw_overlay, from_dict, to_dict, to_png
 from handhold.formats.raster import rasterise
 from handhold.results import Camera
+from several_hands import empty_handed, joined, sharing
 
 IMAGE = np.full((240, 320, 3), 90, np.uint8)
 
@@ -34,6 +35,46 @@ def test_a_hand_behind_the_object_leaves_no_trace():
     box = make_object("003_cracker_box", np.eye(3)[[1, 2, 0]], [0, 0, 0.3])
     both = replace(grasp(), object=box, contact=None)
     assert np.array_equal(draw_overlay(both, IMAGE), draw_overlay(replace(both, hand=None), IMAGE))
+
+
+def test_a_hand_behind_another_hands_object_leaves_no_trace():
+    box = make_object("003_cracker_box", np.eye(3)[[1, 2, 0]], [0, 0, 0.3])
+    holder = replace(grasp(wrist=(0.05, 0.09, 0.2)), object=box, contact=None)
+    assert np.array_equal(draw_overlay(joined(empty_handed(grasp()), holder), IMAGE), draw_overlay(holder, IMAGE))
+
+
+def test_a_hand_hides_the_skin_and_bones_of_one_close_behind_it_whichever_is_the_main_one():
+    near, far = empty_handed(grasp()), empty_handed(grasp(wrist=(0.011, 0.11, 0.575)))
+    alone, both = draw_overlay(near, IMAGE), draw_overlay(joined(near, far), IMAGE)
+    x, y = np.rint(CAMERA.project(near.hand.joints[[0, 5, 9, 13]].mean(0))).astype(int)
+    back_of_hand = np.s_[y - 12 : y + 12, x - 12 : x + 12]
+    assert np.array_equal(both[back_of_hand], alone[back_of_hand]) and (both != alone).any(2).sum() > 500
+    assert np.array_equal(draw_overlay(joined(far, near), IMAGE)[back_of_hand], alone[back_of_hand])
+
+
+def test_small_hands_far_apart_are_each_as_sharp_as_alone():
+    camera = Camera(2000, 400, (400.0, 400.0, 1000.0, 200.0), False)
+    left, right = (grasp(wrist=(x, 0.09, 0.55), camera=camera) for x in (-1.0, 1.0))
+    image = np.full((400, 2000, 3), 90, np.uint8)
+    both = draw_overlay(joined(left, right), image)
+    assert np.array_equal(both, draw_overlay(right, draw_overlay(left, image)))
+    assert all((half != 90).any() for half in np.hsplit(both, 2))
+
+
+def test_an_object_in_two_hands_is_drawn_once():
+    shared = sharing(grasp(), grasp(wrist=(0.06, 0.09, 0.55), side="left"))
+    once = replace(shared, others=[replace(shared.others[0], object=None)])
+    assert np.array_equal(draw_overlay(shared, IMAGE), draw_overlay(once, IMAGE))
+
+
+def test_a_further_hands_contact_is_red():
+    bare, touching = empty_handed(grasp(wrist=(-0.12, 0.09, 0.55))), replace(grasp(PALM_TO_CAMERA), object=None)
+    red, green, blue = draw_overlay(joined(bare, touching), IMAGE).astype(int).transpose(2, 0, 1)
+    assert ((red > green + 80) & (np.abs(blue - green) < 25)).sum() > 100
+
+
+def test_a_prediction_without_meshes_leaves_the_image_alone():
+    assert np.array_equal(draw_overlay(from_dict(to_dict(grasp(), mesh=False)), IMAGE), IMAGE)
 
 
 @pytest.mark.parametrize("zoom", [1, 8])

@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
+from handhold.options import MAX_HANDS_RANGE
 from handhold.results import Prediction
 from handhold_app.errors import DROPS, STATUSES
 
@@ -32,8 +33,11 @@ class Metrics:
             "handhold_stage_seconds", "Time in each stage", ["stage"], buckets=SECONDS, registry=registry
         )
         drops = Counter("handhold_dropped", "Requests given up", ["reason"], registry=registry)
-        hands = Counter("handhold_hands", "Predictions by the hand found", ["side"], registry=registry)
-        self._objects = Counter("handhold_objects", "Predictions by the object found", ["name"], registry=registry)
+        hands = Counter("handhold_hands", "Predictions by the main hand", ["side"], registry=registry)
+        self._objects = Counter("handhold_objects", "Predictions by the main object", ["name"], registry=registry)
+        self._hand_count = Histogram(
+            "handhold_hand_count", "Hands in a prediction", buckets=range(MAX_HANDS_RANGE[1] + 1), registry=registry
+        )
 
         # Series start at zero, or `rate` would miss the first event of each.
         self.stages = {stage: stages.labels(stage) for stage in STAGES}
@@ -45,3 +49,4 @@ class Metrics:
     def count_findings(self, prediction: Prediction) -> None:
         self._hands[prediction.hand.side if prediction.hand else "none"].inc()
         self._objects.labels(prediction.object.name if prediction.object else "none").inc()
+        self._hand_count.observe(len(prediction.hands))

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Response
 
-from handhold.options import CONTACT_THRESHOLD_RANGE, HANDS, WRIST_DEPTH_RANGE, Options
+from handhold.options import CONTACT_THRESHOLD_RANGE, HANDS, MAX_HANDS_RANGE, WRIST_DEPTH_RANGE, Options
 from handhold_app import schemas
 from handhold_app.errors import STATUSES
 from handhold_app.presentation import MEDIA_TYPES
@@ -23,15 +23,26 @@ def predict(object_names: Sequence[str]) -> Json:
             "type": "string",
             "default": Options.object,
             "examples": ["auto", "none", *object_names],
-            "description": "A name from `GET /objects`, with or without its number; `none`; or `auto`.",
+            "description": "What the main hand holds: a name from `GET /objects`, with or without its number; "
+            "`none`; or `auto`.",
         },
-        "hand": {"type": "string", "enum": HANDS, "default": Options.hand, "description": "Which hand is there."},
-        "intrinsics": _numbers("615,615,128,128", "`fx,fy,cx,cy` of the image as sent. Guessed if left out."),
+        "hand": {
+            "type": "string",
+            "enum": HANDS,
+            "default": Options.hand,
+            "description": "Makes a hand of this side the main one. If none is seen, the best hand is given this side.",
+        },
+        "hand_box": _numbers("40,60,160,200", "`x0,y0,x1,y1` around a hand, which becomes the main one. No crop."),
+        "max_hands": _between(*MAX_HANDS_RANGE, "integer")
+        | {"default": Options.max_hands, "description": "The most hands to report, counting the main one."},
+        "intrinsics": _numbers(
+            "615,615,128,128", "`fx,fy,cx,cy` in pixels of the image as sent. From EXIF, or guessed, if left out."
+        ),
         "box": _numbers("0,0,256,256", "`x0,y0,x1,y1`, ends excluded: the crop. Found if left out."),
-        "wrist_depth": _between(*WRIST_DEPTH_RANGE) | {"description": "The z of the wrist joint, in metres."},
+        "wrist_depth": _between(*WRIST_DEPTH_RANGE) | {"description": "The z of the main hand's wrist, in metres."},
         "contact_threshold": _between(*CONTACT_THRESHOLD_RANGE)
         | {"default": Options.contact_threshold, "description": "How near counts as touching, in metres."},
-        "mesh": {"type": "boolean", "default": True, "description": "`false` leaves both meshes out of JSON."},
+        "mesh": {"type": "boolean", "default": True, "description": "`false` leaves the meshes out of JSON."},
         "format": _format(tuple(MEDIA_TYPES)),
     }
     form = {"type": "object", "required": ["image"], "properties": {"image": _BINARY}}
@@ -93,8 +104,8 @@ def _numbers(example: str, description: str) -> Json:
     return {"type": "string", "examples": [example], "description": description}
 
 
-def _between(low: float, high: float) -> Json:
-    return {"type": "number", "minimum": low, "maximum": high}
+def _between(low: float, high: float, kind: str = "number") -> Json:
+    return {"type": kind, "minimum": low, "maximum": high}
 
 
 def _format(offered: Sequence[str]) -> Json:

@@ -31,7 +31,7 @@ def model_routes(service: Service) -> APIRouter:
 
     @router.post("/predict", **openapi.predict(names))
     async def predict(request: Request) -> Response:
-        """Find the hand, the object that it holds or reaches for, and their contact."""
+        """Find each hand, the object that it holds or reaches for, and their contact."""
         service.check_ready()
         service.check_room()  # Asked again at admission; asking now spares a hopeless upload.
         with service.open_requests.hold(), ExitStack() as held:

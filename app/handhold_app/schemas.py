@@ -26,7 +26,9 @@ class Camera(Schema):
     intrinsics: list[float] = Field(min_length=4, max_length=4)
     """fx, fy, cx, cy in pixels."""
     assumed: bool
-    """True if the request gave no intrinsics, so that these are a guess."""
+    """True unless the request gave the intrinsics."""
+    source: Literal["given", "exif", "guess"]
+    """Where the intrinsics come from: the request, the file's EXIF focal length, or the image's size alone."""
 
 
 class Hand(Schema):
@@ -54,6 +56,8 @@ class HeldObject(Schema):
     vertices: list[Point] = Field(default_factory=list)
     """The template, posed. Left out with `mesh=false`."""
     faces: list[Face] = Field(default_factory=list)
+    id: int = Field(ge=1)
+    """Counts from 1 within one answer. Two hands on one thing get the same id and the same pose."""
 
 
 class Contact(Schema):
@@ -71,14 +75,25 @@ class Contact(Schema):
     """Vertices in contact for thumb, index, middle, ring, little and palm."""
 
 
+class Interaction(Schema):
+    """A further hand, the object that it handles, and their contact."""
+
+    hand: Hand
+    object: HeldObject | None
+    contact: Contact | None
+
+
 class Prediction(Schema):
     """Metres, in OpenCV's camera frame (x right, y down, z forward) of the image after its EXIF rotation."""
 
     model: ModelInfo
     camera: Camera
     hand: Hand | None
+    """The main hand: the one that `hand_box` or `hand` chose, else the most confident."""
     object: HeldObject | None
     contact: Contact | None
+    others: list[Interaction]
+    """Every further hand, the most confident first."""
 
 
 class Symmetry(Schema):

@@ -46,7 +46,7 @@ class AttentionProbe(Predictor):
         self._layers = [part for part in parts if isinstance(part, CrossAttention)]
 
     def attend(self, image: ImageSource, **options: object) -> Attention:
-        """Predict one image with the options of `predict`, and keep the attention between its meshes."""
+        """Predict one image's main hand alone, with the options of `predict`, and keep its attention to its object."""
         weights = []
 
         def keep(layer: CrossAttention, inputs: tuple[Tensor, ...]) -> None:
@@ -56,7 +56,7 @@ class AttentionProbe(Predictor):
         with ExitStack() as hooks:
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_pre_hook(keep))
-            prediction = self.predict(image, **options)
+            prediction = self.predict(image, **options | {"max_hands": 1})
         if not (prediction.hand and prediction.object and weights):
             raise InputError("no_grasp", "Attention needs a hand and an object. Name them with `hand` and `object`.")
         return Attention(prediction, *weights[-2:])

@@ -147,7 +147,13 @@ class Prediction:
 
     @property
     def hands(self) -> list[Hand]:
+        """Every hand, the main one first."""
         return [interaction.hand for interaction in self.interactions if interaction.hand]
+
+    @property
+    def objects(self) -> list[HeldObject]:
+        """Each object once, however many hands hold it, in the order of `interactions`."""
+        return list({each.object.id: each.object for each in self.interactions if each.object}.values())
 
     @property
     def object_in_wrist(self) -> Floats | None:

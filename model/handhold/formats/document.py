@@ -14,7 +14,7 @@ MESH_FIELDS = {"vertices": np.float64, "faces": np.int64}
 
 
 def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
-    """UTF-8 JSON on one line. Without `mesh`, both meshes' vertices and faces are left out."""
+    """UTF-8 JSON on one line. Without `mesh`, every mesh's vertices and faces are left out."""
 
     def sections(whole: Prediction | Interaction) -> dict[str, object]:
         return {name: section(part) for name, part in vars(whole).items()}
@@ -34,14 +34,25 @@ def to_dict(prediction: Prediction, mesh: bool = True) -> dict[str, Any]:
 
 
 def from_dict(document: Mapping[str, Any]) -> Prediction:
-    """The inverse of `to_dict`. Meshes that were left out become (0, 3) arrays; unknown keys are ignored."""
+    """The inverse of `to_dict`. Meshes that were left out become (0, 3) arrays; unknown keys are ignored.
+
+    The answer of a server that reports one hand, without `others`, `object.id` and `camera.source`, is read too.
+    """
     model, camera = document["model"], document["camera"]
+    source = camera.get("source", "guess" if camera["assumed"] else "given")
     return Prediction(
         ModelInfo(model["name"], model["version"]),
-        Camera(camera["width"], camera["height"], tuple(camera["intrinsics"]), camera["assumed"]),
-        document["hand"] and Hand(**_fields(Hand, document["hand"])),
-        document["object"] and HeldObject(**_fields(HeldObject, document["object"])),
-        document["contact"] and Contact(**_fields(Contact, document["contact"])),
+        Camera(camera["width"], camera["height"], tuple(camera["intrinsics"]), camera["assumed"], source),
+        **vars(_interaction(document)),
+        others=[_interaction(other) for other in document.get("others", ())],
+    )
+
+
+def _interaction(parts: Mapping[str, Any]) -> Interaction:
+    return Interaction(
+        parts["hand"] and Hand(**_fields(Hand, parts["hand"])),
+        parts["object"] and HeldObject(**_fields(HeldObject, parts["object"])),
+        parts["contact"] and Contact(**_fields(Contact, parts["contact"])),
     )
 
 
@@ -58,8 +69,8 @@ def _fields(kind: type[Hand | HeldObject | Contact], part: Mapping[str, Any]) ->
     for name in kind.__dataclass_fields__:
         if name in MESH_FIELDS:
             fields[name] = np.array(part.get(name, ()), MESH_FIELDS[name]).reshape(-1, 3)
-        elif isinstance(part[name], list):
+        elif isinstance(part.get(name), list):
             fields[name] = np.array(part[name], np.int64 if name == "hand_vertex_indices" else np.float64)
-        else:
+        elif name in part:
             fields[name] = part[name]
     return fields

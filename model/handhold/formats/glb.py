@@ -16,21 +16,26 @@ TO_GLTF = np.diag([1.0, -1.0, -1.0])  # from OpenCV's camera frame
 def to_glb(prediction: Prediction) -> bytes:
     """Nodes `camera`, `hand` and `object`, in metres and glTF's axes: y up, the camera at the origin facing −z.
 
+    The hands of `others` are `hand_2`, `hand_3` and so on. An object has the number of the first hand that holds it.
     `extras` holds the JSON document without its meshes, and stays in OpenCV's frame.
     """
     gltf = Gltf()
     add_camera(gltf, prediction.camera)
-    if hand := prediction.hand:
-        mesh = gltf.add_mesh("hand", hand.vertices @ TO_GLTF, hand.faces, hand_colours(prediction.touching))
-        gltf.add("nodes", name="hand", mesh=mesh)
-    if held := prediction.object:
-        gltf.add(
-            "nodes",
-            name="object",
-            mesh=add_object_mesh(gltf, held),
-            rotation=Rotation.from_matrix(TO_GLTF @ held.rotation).as_quat().tolist(),
-            translation=(TO_GLTF @ held.translation).tolist(),
-        )
+    added_objects = set()
+    for number, interaction in enumerate(prediction.interactions, 1):
+        suffix = f"_{number}" if number > 1 else ""
+        if hand := interaction.hand:
+            name, colours = f"hand{suffix}", hand_colours(interaction.touching)
+            gltf.add("nodes", name=name, mesh=gltf.add_mesh(name, hand.vertices @ TO_GLTF, hand.faces, colours))
+        if (held := interaction.object) and held.id not in added_objects:
+            added_objects.add(held.id)
+            gltf.add(
+                "nodes",
+                name=f"object{suffix}",
+                mesh=add_object_mesh(gltf, held),
+                rotation=Rotation.from_matrix(TO_GLTF @ held.rotation).as_quat().tolist(),
+                translation=(TO_GLTF @ held.translation).tolist(),
+            )
     return gltf.to_bytes(to_dict(prediction, mesh=False))
 
 

@@ -1,7 +1,10 @@
-"""A prediction drawn over its image: shaded meshes and the skeleton, each hidden by whatever is nearer."""
+"""A prediction drawn over its image: shaded meshes and skeletons, each hidden by whatever is nearer."""
+
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from handhold.arrays import Floats, Ints, Pixels
 from handhold.errors import InputError
@@ -9,7 +12,7 @@ from handhold.formats import palette
 from handhold.formats.raster import Raster, rasterise
 from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.triangles import area_vectors, unit, vertex_normals
-from handhold.results import Camera, Prediction
+from handhold.results import Camera, Hand, HeldObject, Prediction
 
 OPACITY = 0.75
 LARGEST_LAYER = 640  # pixels a side; larger meshes are drawn at this size and enlarged
@@ -18,6 +21,16 @@ FLESH = 0.035  # metres; a bone this far behind the hand's visible skin is hidde
 LIGHT = unit(np.array([-0.3, -0.5, -1.0]))
 BONE_PIECES = 12
 SUBPIXEL_BITS = 4
+MARGIN_PIXELS, MARGIN_SHARE = 5, 0.03  # around a mesh, added together: room for the fingertips' dots
+
+
+@dataclass(frozen=True)
+class _Mesh:
+    """A lit hand or object, in the camera's frame."""
+
+    triangles: Floats  # (F, 3, 3)
+    colours: Floats  # (F, 3, 3), RGB from 0 to 255 at each corner
+    joints: Floats | None = None  # (21, 3), of a hand
 
 
 def to_png(prediction: Prediction, image: Pixels) -> bytes:
@@ -26,34 +39,52 @@ def to_png(prediction: Prediction, image: Pixels) -> bytes:
 
 
 def draw_overlay(prediction: Prediction, image: Pixels) -> Pixels:
-    """A copy of the predicted (H, W, 3) RGB image with the object in blue, the hand in grey and contact in red."""
+    """A copy of the predicted (H, W, 3) RGB image with objects in blue, hands in grey and contact in red."""
     camera = prediction.camera
     if image.shape != (camera.height, camera.width, 3):
         message = f"The prediction is of a {camera.width}×{camera.height} RGB image, not one of shape {image.shape}."
         raise InputError("wrong_image", message, "image")
     result = image.copy()
-    triangles, colours, hand_faces = _shaded_triangles(prediction)
-    if not len(triangles):
-        return result
-    pixels = camera.project(triangles.reshape(-1, 3)).T.copy()
-    margin = 5 + 0.03 * np.ptp(pixels, axis=1).max()  # room for the fingertips' dots
-    x0, y0 = np.clip(pixels.min(axis=1) - margin, 0, (camera.width, camera.height)).astype(int).tolist()
-    x1, y1 = np.clip(pixels.max(axis=1) + margin, 0, (camera.width, camera.height)).astype(int).tolist()
-    if x0 == x1 or y0 == y1:
-        return result
-
-    view = _view(camera, x0, y0, x1, y1)
-    raster = rasterise(view.project(triangles), triangles[..., 2], colours, view.width, view.height)
-    # The layer is premultiplied RGBA, so blurring and enlarging it leave no dark fringe.
-    planes = [*(raster.values.transpose(2, 0, 1) * OPACITY), (raster.face >= 0) * np.float32(255 * OPACITY)]
-    layer = cv2.GaussianBlur(cv2.merge([cv2.convertScaleAbs(plane) for plane in planes]), (3, 3), 0.5)
-    if prediction.hand:
-        _draw_skeleton(np.asarray(layer, np.uint8), prediction.hand.joints, view, raster, hand_faces)
-    layer = cv2.resize(layer, (x1 - x0, y1 - y0))
-    clear = cv2.cvtColor(255 - layer[..., 3], cv2.COLOR_GRAY2RGB)
-    behind = cv2.multiply(result[y0:y1, x0:x1], clear, scale=1 / 255)
-    result[y0:y1, x0:x1] = cv2.add(behind, cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB))
+    meshes = [_lit_hand(each.hand, each.touching) for each in prediction.interactions if each.hand]
+    meshes = [mesh for mesh in (*meshes, *map(_lit_object, prediction.objects)) if len(mesh.triangles)]
+    for group, box in _overlapping(meshes, camera):
+        x0, y0, x1, y1 = box.tolist()
+        if x0 < x1 and y0 < y1:
+            layer = cv2.resize(_draw_layer(group, _view(camera, x0, y0, x1, y1)), (x1 - x0, y1 - y0))
+            clear = cv2.cvtColor(255 - layer[..., 3], cv2.COLOR_GRAY2RGB)
+            behind = cv2.multiply(result[y0:y1, x0:x1], clear, scale=1 / 255)
+            result[y0:y1, x0:x1] = cv2.add(behind, cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB))
     return result
+
+
+def _overlapping(meshes: list[_Mesh], camera: Camera) -> list[tuple[list[_Mesh], Ints]]:
+    """The groups of meshes that may hide each other, each with its box (4,) of the image: x0, y0, x1, y1.
+
+    A group gets a layer of its own, so that small hands far apart in a large picture stay sharp.
+    """
+    boxes = np.empty((len(meshes), 2, 2), int)
+    for box, mesh in zip(boxes, meshes, strict=True):
+        pixels = camera.project(mesh.triangles.reshape(-1, 3)).T.copy()
+        margin = MARGIN_PIXELS + MARGIN_SHARE * np.ptp(pixels, axis=1).max()
+        box[:] = np.clip([pixels.min(axis=1) - margin, pixels.max(axis=1) + margin], 0, (camera.width, camera.height))
+    starts, ends = boxes[:, 0], boxes[:, 1]
+    count, labels = connected_components((np.maximum(starts[:, None], starts) < np.minimum(ends[:, None], ends)).all(2))
+    groups = (np.flatnonzero(labels == label) for label in range(count))
+    return [([meshes[i] for i in group], np.r_[starts[group].min(0), ends[group].max(0)]) for group in groups]
+
+
+def _draw_layer(meshes: list[_Mesh], view: Camera) -> Pixels:
+    """Premultiplied RGBA (H, W, 4), which blurring and enlarging leave without a dark fringe."""
+    triangles, colours = np.concatenate([m.triangles for m in meshes]), np.concatenate([m.colours for m in meshes])
+    raster = rasterise(view.project(triangles), triangles[..., 2], colours, view.width, view.height)
+    planes = [*(raster.values.transpose(2, 0, 1) * OPACITY), (raster.face >= 0) * np.float32(255 * OPACITY)]
+    layer = np.asarray(cv2.GaussianBlur(cv2.merge([cv2.convertScaleAbs(p) for p in planes]), (3, 3), 0.5), np.uint8)
+    first_face = 0
+    for mesh in meshes:
+        if mesh.joints is not None:
+            _draw_skeleton(layer, mesh.joints, view, raster, range(first_face, first_face + len(mesh.triangles)))
+        first_face += len(mesh.triangles)
+    return layer
 
 
 def _view(camera: Camera, x0: int, y0: int, x1: int, y1: int) -> Camera:
@@ -63,40 +94,36 @@ def _view(camera: Camera, x0: int, y0: int, x1: int, y1: int) -> Camera:
     sx, sy = width / (x1 - x0), height / (y1 - y0)
     fx, fy, cx, cy = camera.intrinsics
     intrinsics = fx * sx, fy * sy, (cx - x0 + 0.5) * sx - 0.5, (cy - y0 + 0.5) * sy - 0.5
-    return Camera(width, height, intrinsics, camera.assumed)
+    return replace(camera, width=width, height=height, intrinsics=intrinsics)
 
 
-def _shaded_triangles(prediction: Prediction) -> tuple[Floats, Floats, int]:
-    """Camera-frame corners (F, 3, 3), their colours (F, 3, 3), and how many of the first faces are the hand's."""
-    hand_part: Floats = np.empty((0, 3, 6))
-    object_part = hand_part
-    if hand := prediction.hand:  # Its back faces stay: they show through the open wrist.
-        colours = palette.OVERLAY_HAND + np.outer(
-            prediction.touching, np.subtract(palette.CONTACT, palette.OVERLAY_HAND)
-        )
-        hand_part = _shade(hand.vertices, hand.faces, colours, hand.faces)
-    if held := prediction.object:
-        facing = np.einsum("ij,ij->i", area_vectors(held.vertices, held.faces), held.vertices[held.faces[:, 0]]) < 0
-        object_part = _shade(held.vertices, held.faces, np.array(palette.OBJECT, float), held.faces[facing])
-    both = np.concatenate([hand_part, object_part])
-    return both[..., :3], both[..., 3:], len(hand_part)
+def _lit_hand(hand: Hand, touching: Floats) -> _Mesh:
+    """Its back faces stay: they show through the open wrist."""
+    colours = palette.OVERLAY_HAND + np.outer(touching, np.subtract(palette.CONTACT, palette.OVERLAY_HAND))
+    return replace(_lit(hand.vertices, hand.faces, colours, hand.faces), joints=hand.joints)
 
 
-def _shade(vertices: Floats, faces: Ints, colours: Floats, drawn: Ints) -> Floats:
-    """Position and lit colour (F, 3, 6) at the corners of those `drawn` faces that lie before the camera."""
+def _lit_object(held: HeldObject) -> _Mesh:
+    facing = np.einsum("ij,ij->i", area_vectors(held.vertices, held.faces), held.vertices[held.faces[:, 0]]) < 0
+    return _lit(held.vertices, held.faces, np.array(palette.OBJECT, float), held.faces[facing])
+
+
+def _lit(vertices: Floats, faces: Ints, colours: Floats, drawn: Ints) -> _Mesh:
+    """Those `drawn` faces that lie before the camera. `colours` is (3,) for the whole, or (V, 3)."""
     brightness = 0.35 + 0.65 * np.maximum(vertex_normals(vertices, faces) @ LIGHT, 0)
-    lit = np.concatenate([vertices, colours * brightness[:, None]], axis=1)
-    return np.take(lit, drawn[(vertices[:, 2] > NEAR)[drawn].all(axis=1)], axis=0)
+    shown = drawn[(vertices[:, 2] > NEAR)[drawn].all(axis=1)]
+    return _Mesh(np.take(vertices, shown, axis=0), np.take(colours * brightness[:, None], shown, axis=0))
 
 
-def _draw_skeleton(layer: Pixels, joints: Floats, view: Camera, raster: Raster, hand_faces: int) -> None:
-    """Draw each bone in short pieces, leaving out those behind the object or behind another part of the hand."""
+def _draw_skeleton(layer: Pixels, joints: Floats, view: Camera, raster: Raster, own_faces: range) -> None:
+    """Draw each bone in short pieces, leaving out those behind another mesh or behind another part of the hand."""
     steps = np.linspace(0, 1, BONE_PIECES + 1)[:, None]
     points = (joints[list(PARENTS)][1:, None] * (1 - steps) + joints[1:, None] * steps).reshape(5, 4, -1, 3)
     depth = points[..., 2]
     pixels = view.project(np.where(depth[..., None] > NEAR, points, 1)).clip(-1e5, 1e5)
     x, y = np.moveaxis(np.rint(pixels).clip(0, (view.width - 1, view.height - 1)).astype(int), -1, 0)
-    seen = (depth > NEAR) & (depth < raster.depth[y, x] + np.where(raster.face[y, x] < hand_faces, FLESH, 0))
+    under_own_skin = (own_faces.start <= raster.face[y, x]) & (raster.face[y, x] < own_faces.stop)
+    seen = (depth > NEAR) & (depth < raster.depth[y, x] + FLESH * under_own_skin)
     thickness = round(np.clip(0.002 * view.intrinsics[0] / max(depth.mean(), NEAR), 1, 8))
     fixed = np.rint(pixels * 2**SUBPIXEL_BITS).astype(np.int32)
     for bones, visible, rgb in zip(fixed, seen, palette.FINGERS, strict=True):

@@ -1,4 +1,4 @@
-"""A prediction as a camera would see it after walking around it."""
+"""A prediction's main hand and its object, as a camera would see them after walking around them."""
 
 from dataclasses import replace
 
@@ -25,13 +25,16 @@ def grasp_axis(prediction: Prediction) -> Floats:
 
 
 def turned(prediction: Prediction, turn: Floats, size: int) -> Prediction:
-    """Turned about its middle by the rotation vector `turn` (3,), to fill a square image of `size` pixels."""
+    """Turned about its middle by the rotation vector `turn` (3,), to fill a square image of `size` pixels.
+
+    The other hands are left out.
+    """
     points = points_of(prediction)
     middle = (points.min(0) + points.max(0)) / 2
     rotation = Rotation.from_rotvec(turn).as_matrix()
     shift = (0, 0, DISTANCE * np.linalg.norm(points - middle, axis=1).max()) - rotation @ middle
     focal = size / 2 * (DISTANCE**2 - 1) ** 0.5
-    camera = Camera(size, size, (focal, focal, (size - 1) / 2, (size - 1) / 2), assumed=False)
+    camera = Camera(size, size, (focal, focal, (size - 1) / 2, (size - 1) / 2), assumed=False, source="given")
     hand, held = prediction.hand, prediction.object
     if hand:
         joints, vertices = hand.joints @ rotation.T + shift, hand.vertices @ rotation.T + shift
@@ -40,4 +43,4 @@ def turned(prediction: Prediction, turn: Floats, size: int) -> Prediction:
     if held:
         vertices, translation = held.vertices @ rotation.T + shift, rotation @ held.translation + shift
         held = replace(held, vertices=vertices, rotation=rotation @ held.rotation, translation=translation)
-    return replace(prediction, camera=camera, hand=hand, object=held)
+    return replace(prediction, camera=camera, hand=hand, object=held, others=[])
