@@ -171,6 +171,23 @@ def test_grey_of_any_depth_stays_grey(source):
     assert np.array_equal(load_image(source), np.dstack([GREY] * 3))
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_sixteen_give_the_same_picture(bits):
+    deep = PHOTO.astype(np.uint16) << (bits - 8)
+    files = [cv2.imencode(suffix, deep[..., ::-1])[1].tobytes() for suffix in (".png", ".tiff", ".ppm")]
+    for opaque in (2**bits - 1, 2**16 - 1):
+        files.append(
+            cv2.imencode(".png", np.dstack([deep[..., ::-1], np.full_like(deep[..., 0], opaque)]))[1].tobytes()
+        )
+    for source in (deep, *files):
+        assert_looks_like(load_image(source), PHOTO, 0 if bits < 16 else 1)  # Pillow rounds a PPM's samples.
+    assert np.array_equal(load_image(encode(deep[..., 0])), np.dstack([GREY] * 3))
+
+
+def test_a_dark_picture_of_eight_bits_stays_dark():
+    assert np.array_equal(load_image(encode(PHOTO // 8)), PHOTO // 8)
+
+
 def test_transparent_parts_become_white():
     expected = np.where(X[..., None] < 32, PHOTO, 255)
     assert np.array_equal(load_image(encode(np.dstack([PHOTO, (X < 32) * np.uint8(255)]))), expected)

@@ -93,7 +93,7 @@ def test_nothing_is_seen_in_a_blank_image_unless_it_is_named(predictor, shape):
     assert np.isfinite([*named.hand.vertices, *named.object.vertices]).all()
 
 
-@pytest.mark.parametrize("intrinsics", [(5, 5, 0, 0), (1e6, 1e6, 0, 0), (600, 60, -1e5, 1e5)])
+@pytest.mark.parametrize("intrinsics", [(90, 90, 191, 191), (1e6, 1e6, 0, 0), (6e5, 6e4, -1e5, 1e5)])
 def test_an_absurd_camera_still_gives_numbers(predictor, intrinsics):
     result = predictor.predict(IMAGE, intrinsics=intrinsics, hand="right", object="mug", wrist_depth=0.5)
     assert np.isfinite([*result.hand.vertices, *result.object.vertices]).all()

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +22,7 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
+SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
@@ -35,6 +37,7 @@ class Photo:
     pixels: Pixels
     halvings: int = 0
     file: bytes = field(default=b"", repr=False)  # kept if `pixels` are not all there is
+    exif: Mapping[int, object] = field(default_factory=dict, repr=False)  # the tags of the Exif IFD
 
     @property
     def size(self) -> tuple[int, int]:
@@ -49,7 +52,8 @@ def load_image(source: ImageSource) -> Pixels:
     """The (H, W, 3) RGB pixels of a path, a file's bytes, an array or a PIL image, after its EXIF rotation.
 
     Arrays are grey, RGB or RGBA, channels last: uint8, uint16, or floats from 0 to 1. Transparent parts become white,
-    and an animation gives its first frame. The result may be read-only, or the very array that was passed in.
+    and an animation gives its first frame. 16-bit samples are taken to have the fewest of `SAMPLE_BITS` that hold
+    them all. The result may be read-only, or the very array that was passed in.
     """
     return load_photo(source, reduced=False).pixels
 
@@ -134,6 +138,8 @@ def _from_pil(image: Image.Image, data: bytes = b"", reduced: bool = False) -> P
             samples = _decode_jpeg(data, image.width >> halvings, image.height >> halvings)
         if samples is None:
             samples, halvings = np.asarray(_in_plain_mode(image)), 0
+            if data and image.format in ("PNG", "TIFF", "PPM") and image.mode in ("RGB", "RGBA"):
+                samples = _with_lower_bytes(samples, data)
         orientation = image.getexif().get(ExifTags.Base.Orientation)  # Only now: decoding a TIFF applies and drops it.
     except MemoryError:
         raise
@@ -141,7 +147,24 @@ def _from_pil(image: Image.Image, data: bytes = b"", reduced: bool = False) -> P
         raise _damaged() from error
     if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
         samples = samples.clip(0, 65535).astype(np.uint16)
-    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"")
+    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"", _exif(image))
+
+
+def _exif(image: Image.Image) -> Mapping[int, object]:
+    try:
+        return image.getexif().get_ifd(ExifTags.IFD.Exif)
+    except Exception:  # Broken tags raise nearly anything, and the pixels are still good.
+        return {}
+
+
+def _with_lower_bytes(upper: Pixels, data: bytes) -> NDArray[Any]:
+    """Pillow keeps only the upper byte of 16-bit colour. If that is nearly empty, the picture is in the lower one."""
+    if upper[..., :3].max() > 2 ** (SAMPLE_BITS[-2] - 8):
+        return upper
+    whole = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if whole is None or whole.dtype != np.uint16:
+        return upper
+    return whole[..., [2, 1, 0, 3][: whole.shape[2]]]
 
 
 def _halvings(jpeg: Image.Image) -> int:
@@ -200,11 +223,18 @@ def _from_array(array: NDArray[Any]) -> Pixels:
     return np.ascontiguousarray(pixels)
 
 
+def _bits_used(samples: NDArray[Any]) -> int:
+    largest = int(samples.max(initial=0))
+    return next(bits for bits in SAMPLE_BITS if largest < 2**bits)
+
+
 def _to_bytes(array: NDArray[Any]) -> Pixels:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        return np.asarray(array >> 8, np.uint8)
+        colour_bits = _bits_used(array[..., :3])
+        bits = [colour_bits] * 3 + [max(colour_bits, _bits_used(array[..., 3:]))]  # alpha may fill all 16 on its own
+        return np.asarray(array >> (np.array(bits[: array.shape[2]], np.uint8) - 8), np.uint8)
     if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
         return np.asarray(array * 255 + 0.5, np.uint8)
     message = f"These {array.dtype} samples cannot be read. Use uint8, uint16, or floats from 0 to 1."
