@@ -1,4 +1,4 @@
-"""`handhold add-object`: reading scans as users save them, and the bundle that comes out. Accuracy takes too long."""
+"""`handhold add-object`: the bundle that comes out. Accuracy takes too long."""
 
 import shutil
 from dataclasses import replace
@@ -6,104 +6,29 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import trimesh
-from PIL import Image
 from typer.testing import CliRunner
 
+from bricks import ORIGIN, brick, saved
 from grasps import HAND, TEMPLATES
 from handhold import InputError, Predictor
 from handhold.attention import AttentionProbe
 from handhold.backends import open_backend
 from handhold.bundle.manifest import Bundle, shipped_folder
-from handhold.bundle.templates import Template
 from handhold.images import load_image
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Hints
-from handhold.synthetic.scenes.textures import SIZE
 from handhold.training.add_object import bundles
 from handhold.training.add_object.bundles import REPORT_FILE, Addition, add_object
 from handhold.training.add_object.material import write_material
-from handhold.training.add_object.scan import painted, read_scan
 from handhold_app.application import WEB
 from handhold_app.cli import app
-
-ORIGIN = np.array([0.4, -0.2, 0.1])  # scanners seldom centre what they save
-RED, BLUE = (220, 20, 20), (20, 20, 220)
-
-
-def brick(kind="texture", scale=1.0):
-    """Red where z is low, and blue where it is high."""
-    mesh = trimesh.creation.box([0.04, 0.06, 0.1]).subdivide().subdivide().subdivide()
-    if kind == "texture":
-        image = Image.fromarray(np.repeat([[BLUE] * 8, [RED] * 8], 32, axis=0).astype(np.uint8))
-        uv = np.c_[np.full(len(mesh.vertices), 0.5), 0.5 + 9 * mesh.vertices[:, 2]]
-        mesh.visual = trimesh.visual.TextureVisuals(uv, image=image)
-    elif kind == "vertex":
-        mesh.visual.vertex_colors = np.where(mesh.vertices[:, 2:] < 0, RED, BLUE).astype(np.uint8)
-    elif kind == "face":
-        mesh.visual.face_colors = np.where(mesh.triangles_center[:, 2:] < 0, RED, BLUE).astype(np.uint8)
-    return mesh.apply_translation(ORIGIN).apply_scale(scale)
-
-
-def saved(mesh, path):
-    mesh.export(path)
-    return path
-
-
-@pytest.mark.parametrize(
-    ("kind", "suffix"),
-    [("texture", "glb"), ("texture", "obj"), ("vertex", "glb"), ("vertex", "obj"), ("vertex", "ply"), ("face", "ply")],
-)
-def test_every_kind_of_colour_lands_in_its_place(tmp_path, kind, suffix):
-    scan = read_scan(saved(brick(kind, 1000), tmp_path / f"brick.{suffix}"), "mm")
-    np.testing.assert_allclose(scan.bounds.mean(0), ORIGIN, atol=1e-6)
-    shape = brick(None)
-    mesh, uv, texture = painted(Template("brick", shape.vertices, shape.faces), scan)
-    columns, rows = (uv[mesh.faces].mean(1) * SIZE).astype(int).T
-    heights = mesh.triangles_center[:, 2] - ORIGIN[2]
-    colours = np.array(texture)[rows, columns].astype(int)
-    assert np.abs(colours[heights < -0.02] - RED).max() < 5
-    assert np.abs(colours[heights > 0.02] - BLUE).max() < 5
-
-
-def test_a_scene_of_moved_parts_is_read_as_one_mesh(tmp_path):
-    scene = trimesh.Scene()
-    for height, colour in [(-0.025, RED), (0.025, BLUE)]:
-        part = trimesh.creation.box([0.04, 0.06, 0.05])
-        part.visual = trimesh.visual.TextureVisuals(
-            material=trimesh.visual.material.PBRMaterial(baseColorFactor=colour)
-        )
-        scene.add_geometry(
-            part, transform=trimesh.transformations.translation_matrix(ORIGIN + np.array([0, 0, height]))
-        )
-    scan, shape = read_scan(saved(scene, tmp_path / "parts.glb"), "m"), brick(None)
-    mesh, uv, texture = painted(Template("brick", shape.vertices, shape.faces), scan)
-    columns, rows = (uv[mesh.faces].mean(1) * SIZE).astype(int).T
-    assert np.array_equal(np.array(texture)[rows, columns].argmax(1) == 0, mesh.triangles_center[:, 2] < ORIGIN[2])
 
 
 def test_a_mesh_in_millimetres_is_caught(tmp_path):
     result = CliRunner().invoke(app, ["add-object", str(saved(brick(scale=1000), tmp_path / "brick.glb"))])
     assert isinstance(result.exception, InputError) and "--units mm if it is 10.0 cm" in str(result.exception)
-
-
-@pytest.mark.parametrize("lost", ["*.png", "*.mtl"])
-def test_an_obj_without_its_texture_is_refused(tmp_path, lost):
-    path = saved(brick(), tmp_path / "brick.obj")
-    next(tmp_path.glob(lost)).unlink()
-    with pytest.raises(InputError, match="no colours"):
-        read_scan(path, "m")
-
-
-def test_what_is_not_a_coloured_surface_is_refused(tmp_path):
-    (tmp_path / "cut.glb").write_bytes(b"glTF")
-    cloud = saved(trimesh.PointCloud(brick().vertices), tmp_path / "cloud.ply")
-    plain = saved(brick(None), tmp_path / "plain.ply")
-    for path, message in [(tmp_path / "cut.glb", "Cannot read"), (cloud, "point cloud"), (plain, "no colours")]:
-        with pytest.raises(InputError, match=message):
-            read_scan(path, "m")
 
 
 @pytest.mark.parametrize(
@@ -114,11 +39,14 @@ def test_a_bad_name_or_a_used_folder_is_refused_at_once(tmp_path, name, message)
         add_object(Addition(saved(brick(), tmp_path / "a.glb"), name, "m", 30), Bundle.open(shipped_folder()), tmp_path)
 
 
-def test_the_new_bundle_serves_the_object_in_its_own_frame_and_the_others_as_before(tmp_path, monkeypatch):
+def test_the_new_bundle_serves_the_object_in_its_own_frame_and_the_others_as_before(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", bundles.__name__)
     monkeypatch.setattr(bundles, "VARIETY", 16)
     monkeypatch.setattr(bundles, "write_material", lambda a, b, others, *rest: write_material(a, b, others[:1], *rest))
     addition = Addition(saved(brick(), tmp_path / "brick.glb"), "000_brick", "m", minutes=0.1, grasps=30, held_out=3)
     report = add_object(addition, Bundle.open(shipped_folder()), tmp_path / "bundle")
+    steps = [record.message[:3] for record in caplog.records if record.name == bundles.__name__]
+    assert steps == [f"{step}/6" for step in range(1, 7)]
     assert "× 100 mm. Symmetries: 2, 2." in report and "| told the object |" in report
     assert (tmp_path / "bundle" / REPORT_FILE).read_text(encoding="utf-8") == report
     before, after, image = Predictor(), Predictor(tmp_path / "bundle"), WEB / "example.jpg"

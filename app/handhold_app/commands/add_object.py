@@ -1,5 +1,6 @@
 """`handhold add-object`: teach the model the user's own object."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,6 +28,8 @@ def add_object(
 
     from handhold.training.add_object import bundles
 
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger(bundles.__name__).setLevel(logging.INFO)
     name = name or "_".join(mesh.stem.split())
     output, device = output or Path(f"model-{name}"), "cuda" if torch.cuda.is_available() else "cpu"
     addition = bundles.Addition(mesh, name, units, minutes, backgrounds=backgrounds, device=device)

@@ -1,5 +1,6 @@
 """From a scan and a bundle to a bundle that knows one more object."""
 
+import logging
 import re
 import shutil
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ from handhold.training.checkpoint import Progress
 
 REPORT_FILE = "report.md"
 VARIETY = 512
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,22 +77,28 @@ def _write(base: Bundle, network: CompactNetwork, samples: int, templates: list[
 
 
 def add_object(addition: Addition, base: Bundle, output: Path) -> str:
-    """Write the new bundle and its report into `output`, and return the report."""
+    """Write the new bundle and its report into `output`, and return the report. Each step is logged."""
     known = load_templates(base.folder / OBJECTS_FILE)
+    _log.info("1/6 Reading %s", addition.scan)
     scan = read_scan(addition.scan, addition.units)
     _check(addition, base, list(known), output)
-    template = make_template(addition.name, scan)
-    scan.apply_translation(-template.centre)
+    _log.info("2/6 Making a template of its %d triangles", len(scan.mesh.faces))
+    template = make_template(addition.name, scan.mesh)
+    scan.mesh.apply_translation(-template.centre)
     torch.manual_seed(0)
     with TemporaryDirectory() as temporary:
         material, centred = Path(temporary), template.centred()
+        _log.info("3/6 Generating %d grasps", addition.grasps)
         write_material(centred, scan, list(known.values()), addition.grasps, addition.held_out, material)
         if addition.backgrounds:
             copy_backgrounds([addition.backgrounds], material)
+        _log.info("4/6 Training for %g minutes on the %s", addition.minutes, addition.device.upper())
         library = Library(material, torch.device(addition.device), VARIETY)
         start, hand = load_network(base.folder / WEIGHTS_FILE), HandModel.load(base.folder / HAND_FILE)
         network, samples = tuned_copy(start, hand, centred, library, 60 * addition.minutes)
+        _log.info("5/6 Writing the bundle to %s", output)
         _write(base, network, samples, [*known.values(), template], output)
+        _log.info("6/6 Measuring it on %d new grasps", addition.held_out)
         text = report(Bundle.open(output), template, material)
     (output / REPORT_FILE).write_text(text, encoding="utf-8")
     return text
