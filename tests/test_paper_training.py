@@ -33,7 +33,7 @@ from handhold.training.epochs.plan import EpochPlan
 from handhold.training.epochs.source import Source
 from handhold.training.paper.batches import make_batch
 from handhold.training.paper.learner import PaperLearner, new_network
-from handhold.training.paper.objective import corner_loss
+from handhold.training.paper.objective import PaperObjective, corner_loss
 from handhold_app.cli import app
 
 CPU = torch.device("cpu")
@@ -131,6 +131,26 @@ def test_the_corner_loss_forgives_the_published_symmetries(name, expected):
     assert corner_loss(corners, turns, pose, (true_rotation, torch.zeros(1, 3)))[0].item() == pytest.approx(
         expected, abs=1e-6
     )
+
+
+def test_dexycbs_fingertips_are_its_own_in_scoring_and_ours_in_training(root, grasp):
+    frame = open_dataset(root / "dexycb", "train", ManoModel.load(root / "mano.pkl"), TEMPLATES)[0]
+    ours, tips = HAND.regressor @ frame.vertices, [4, 8, 12, 16, 20]
+    theirs = frame.joints_as_labelled(ours, frame.vertices)
+    np.testing.assert_array_equal(theirs[tips], frame.vertices[[745, 317, 444, 556, 673]])
+    np.testing.assert_array_equal(np.delete(theirs, tips, 0), np.delete(ours, tips, 0))
+    np.testing.assert_allclose(GraspFrame.of(replace(frame, joints=theirs), TEMPLATES).points[:21], ours, atol=1e-5)
+    np.testing.assert_array_equal(grasp.frame.joints_as_labelled(ours, frame.vertices), ours)
+
+
+@pytest.mark.parametrize(("fast", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_the_network_runs_in_bfloat16_only_where_that_is_fast(grasp, monkeypatch, fast, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": fast})
+    network, types = new_network(HAND, [TEMPLATES[NAME]], 4).eval(), []
+    network.hand_encoder.conv1.register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    with torch.no_grad():
+        PaperObjective(network, Meshes(HAND, [TEMPLATES[NAME]]))(make_batch([replace(grasp, number=0)], False, CPU))
+    assert types == [expected]
 
 
 def test_the_schedule_is_the_papers(tmp_path):

@@ -22,6 +22,7 @@ LAYOUT = "calibration/, beside DATE-subject-NN/ with SEQUENCE/meta.yml and SEQUE
 SUBJECTS = "*-subject-[0-9][0-9]"
 WIDTH, HEIGHT = 640, 480
 NEAR = 0.01  # metres from some joint to some vertex of the object
+TIP_VERTICES = (745, 317, 444, 556, 673)  # manopth's, for a right hand. Ours are HO3D's, up to 5 mm away
 CLASSES = (  # from class 1 on
     "002_master_chef_can",
     "003_cracker_box",
@@ -82,6 +83,7 @@ class _Recording:
             joints[0],
             joints,
             mano.mesh(mano.from_components(hand[:48]), self.shape, hand[48:]) if mano else None,
+            tip_vertices=TIP_VERTICES,
         )
 
 

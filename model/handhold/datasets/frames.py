@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from handhold.arrays import Floats, Pixels
 from handhold.errors import DataError
+from handhold.geometry.skeleton import TIP_JOINTS
 from handhold.images import load_image
 from handhold.results import Side
 
@@ -29,6 +30,18 @@ class Frame:
     joints: Floats | None = None  # (21, 3)
     vertices: Floats | None = None  # (778, 3)
     hand_box: Floats | None = None  # (2, 2) pixels: left and top, then right and bottom
+    tip_vertices: tuple[int, ...] = field(default=(), kw_only=True)  # the fingertips of `joints`, if they are not ours
+
+    def joints_as_labelled(self, joints: Floats, vertices: Floats) -> Floats:
+        """A predicted hand's joints (21, 3) by this frame's definition of them, given its vertices (778, 3)."""
+        return with_tips(joints, vertices, self.tip_vertices) if self.tip_vertices else joints
+
+
+def with_tips(joints: Floats, vertices: Floats, tip_vertices: Sequence[int]) -> Floats:
+    """A copy of `joints` (21, 3) whose fingertips, from the thumb on, are those five of `vertices` (778, 3)."""
+    moved = joints.copy()
+    moved[list(TIP_JOINTS)] = vertices[list(tip_vertices)]
+    return moved
 
 
 @dataclass(frozen=True)

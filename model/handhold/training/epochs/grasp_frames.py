@@ -8,8 +8,9 @@ import torch
 
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
-from handhold.datasets.frames import Frame
+from handhold.datasets.frames import Frame, with_tips
 from handhold.errors import DataError
+from handhold.geometry.skeleton import TIP_VERTICES
 from handhold.synthetic.scenes.layout import REACH, Layout, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.render import render
@@ -35,7 +36,9 @@ class GraspFrame:
             )
         if not frame.object or frame.object not in templates or frame.rotation is None or frame.translation is None:
             raise DataError(f"Training needs the pose of an object that the model knows, and {frame.name} has none.")
-        number, points = list(templates).index(frame.object), np.vstack([frame.joints, frame.vertices])
+        # The losses compare the labels with joints regressed from the mesh, so the fingertips must be ours.
+        joints = with_tips(frame.joints, frame.vertices, TIP_VERTICES) if frame.tip_vertices else frame.joints
+        number, points = list(templates).index(frame.object), np.vstack([joints, frame.vertices])
         return GraspFrame(frame, number, templates[frame.object], points, frame.rotation, frame.translation)
 
     @property

@@ -8,6 +8,7 @@ from handhold.modeling.paper.config import DEPTH_REACH, LIXELS, SIZE
 from handhold.modeling.paper.network import PaperNetwork
 from handhold.training.epochs.meshes import HAND_VERTICES, Meshes
 from handhold.training.losses import length, mesh_losses, silhouette_loss
+from handhold.training.optimizer import has_bfloat16
 from handhold.training.paper.batches import PaperBatch
 
 NEAREST = 0.05  # metres; keeps an untrained object's projection finite
@@ -37,7 +38,7 @@ def corner_loss(
 
 
 class PaperObjective(nn.Module):
-    """Gives terms to sum, and figures whose names end in "_mm". The network runs in bfloat16, the losses do not."""
+    """Gives terms to sum, and figures whose names end in "_mm". Only the network runs in bfloat16, where it is fast."""
 
     def __init__(self, network: PaperNetwork, meshes: Meshes) -> None:
         super().__init__()
@@ -52,7 +53,7 @@ class PaperObjective(nn.Module):
 
     def forward(self, batch: PaperBatch) -> dict[str, Tensor]:
         network, meshes, mask = self.network, self.meshes, self._true_mask(batch)
-        with torch.autocast(batch.image.device.type, torch.bfloat16):
+        with torch.autocast(batch.image.device.type, torch.bfloat16, enabled=has_bfloat16(batch.image.device)):
             image, hand, held = network.encode(batch.image)
             found = network.decode(image, hand, held, batch.number)
             joints, mask_logits = network.joint_head(hand.layer4)[0], network.mask_head(held)
