@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -16,6 +18,7 @@ from handhold.modeling.compact.network import GEOMETRY
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
 from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.training import checkpoint
+from handhold.training.runs import keep_meshes, load_meshes
 from handhold.training.start import rebase
 from handhold_app.application import WEB
 from handhold_app.cli import app
@@ -49,8 +52,17 @@ def test_a_killed_run_resumes_and_a_seed_repeats_it(material, tmp_path):
 
 
 def test_every_stage_learns_and_the_export_serves(material, tmp_path):
-    run(arguments(material, tmp_path / "run", 1, "--start-from", shipped_folder(), "--rate", 0.05, "--ablation"))
+    hand, templates = load_meshes(shipped_folder())
+    templates["025_mug"] = replace(templates["025_mug"], vertices=1.1 * templates["025_mug"].vertices)
+    keep_meshes(tmp_path / "meshes", replace(hand, vertices=1.1 * hand.vertices), templates)
+    options = ["--start-from", shipped_folder(), "--rate", 0.05, "--ablation"]
+    run(arguments(material, tmp_path / "run", 1, *options, "--meshes", tmp_path / "meshes"))
+    with pytest.raises(ModelError, match="other meshes"):
+        run(arguments(material, tmp_path / "run", 2, *options, "--meshes", shipped_folder()))
     run(["export", tmp_path / "run", "-o", tmp_path / "bundle"])
+    exported_hand, exported = load_meshes(tmp_path / "bundle")
+    np.testing.assert_allclose(exported_hand.vertices, 1.1 * hand.vertices)
+    np.testing.assert_allclose(exported["025_mug"].vertices, templates["025_mug"].vertices)
     before, after = (load_file(folder / WEIGHTS_FILE) for folder in (shipped_folder(), tmp_path / "bundle"))
     changed = {name for name in before if name.endswith("weight") and not torch.equal(before[name], after[name])}
     for part in ("locator.encoder", "hand.lixels", "object.mask", "refiner.hand.attention", "refiner.object.middle.1"):

@@ -6,8 +6,6 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from handhold.bundle.manifest import shipped_folder
-
 
 def _by_epochs(text: str, least: int | None = None) -> Any:
     return Option(help=text, min=least, rich_help_panel="By epochs: with --config paper, or --data")
@@ -31,7 +29,9 @@ def train(
     batch_size: Annotated[int | None, Option(min=4, help="Crops in a step. Default: 128; 24 by epochs.")] = None,
     rate: Annotated[float, Option(min=0, help="A factor on the learning rates.")] = 1.0,
     start_from: Annotated[Path | None, Option(help="A bundle or run whose weights to start from.")] = None,
-    meshes: Annotated[Path | None, Option(help="A folder with hand.npz and objects.npz. Default: shipped.")] = None,
+    meshes: Annotated[
+        Path | None, Option(help="A folder with hand.npz and objects.npz. Default: those of --start-from, or shipped.")
+    ] = None,
     variety: Annotated[int, Option(min=8, help="Background textures to paint; each takes 1 MB.")] = 2048,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
@@ -77,6 +77,6 @@ def train(
         )
         _refuse({"steps": hand_only and steps, "batch-size": hand_only and batch_size}, "Not with --hand-only.")
         length: dict[str, Any] = {"steps": steps or 25_000, "minutes": minutes, "batch_size": batch_size or 128}
-        plan = Plan(meshes=meshes or shipped_folder(), ablation=ablation, **length, **common)
+        plan = Plan(meshes=meshes, ablation=ablation, **length, **common)
         progress = tune_hand(plan) if hand_only else run(plan)
     typer.echo(f"{progress.steps} steps, {progress.samples} samples in all. Next: handhold export {output} -o BUNDLE")

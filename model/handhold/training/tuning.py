@@ -13,10 +13,12 @@ from tqdm import tqdm
 
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 from handhold.synthetic.scenes.library import Library
+from handhold.training import checkpoint
 from handhold.training.batches import draw_rows, hand_batch, object_batch
 from handhold.training.objective import FIGURES, Objective, Terms
 from handhold.training.optimizer import scheduled
 from handhold.training.pool import ScenePool
+from handhold.training.runs import JUDGED_STEPS, Monitor
 from handhold.training.start import make_optimizer
 
 BATCH, PAIRED, KEPT = 32, 8, 1536  # crops in a step, those of them that go on to the refinement; scenes in the pool
@@ -82,7 +84,7 @@ def _terms(objective: Objective, pool: ScenePool, stage: str, refinements: list[
 
 
 def tune(objective: Objective, library: Library, recipe: Recipe, seconds: float) -> int:
-    """Train in place, and return how many crops the stage saw."""
+    """Train in place, and return how many crops the stage saw. Raises `ModelError` if it diverges."""
     stages = objective.eval().requires_grad_(False).stages()
     refinements = [name for name in stages if name in ("refined", "ablation")]
     rates = {name: torch.zeros((), device=library.device) for name in (recipe.stage, *refinements)}
@@ -93,7 +95,7 @@ def tune(objective: Objective, library: Library, recipe: Recipe, seconds: float)
     bar = tqdm(total=100, desc="training", bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=2)
     with _frozen_start(encoder, recipe.frozen), bar:
         optimizers = {name: make_optimizer(name, stages[name], rate) for name, rate in rates.items()}
-        means: dict[str, float] = {}
+        monitor = Monitor()
         while done < 1:
             pool.renew()
             learning, steps = refinements * (done >= recipe.refinement_from), steps + 1
@@ -105,10 +107,11 @@ def tune(objective: Objective, library: Library, recipe: Recipe, seconds: float)
                 rates[name].fill_(recipe.refinement_rate * (1 - done) / (1 - recipe.refinement_from))
             for name in (recipe.stage, *learning):
                 optimizers[name].step()
-            for name in filter(lambda name: name.endswith(FIGURES), terms):
-                means[name] = 0.98 * means.get(name, terms[name].item()) + 0.02 * terms[name].item()
+            monitor.add(terms)
             done = min(1, (time.monotonic() - began) / seconds)
-            bar.set_postfix(means, refresh=False)
+            if steps % JUDGED_STEPS == 0 or done == 1:
+                means = monitor.check(checkpoint.halved(objective.state_dict()), steps)
+                bar.set_postfix({name: mean for name, mean in means.items() if name.endswith(FIGURES)}, refresh=False)
             bar.update(100 * done - bar.n)
     objective.eval()
     return steps * BATCH

@@ -1,22 +1,18 @@
 """The loop over epochs. Under `torchrun` every process runs it, and the first one writes."""
 
-import json
 import os
 import time
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, distributed
+from torch import distributed
 from tqdm import tqdm
 
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, meshes_folder, shipped_folder
-from handhold.bundle.templates import load_templates, save_templates
+from handhold.bundle.manifest import meshes_folder, shipped_folder
 from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.photos import write_photos
 from handhold.errors import ModelError
-from handhold.modeling.paper.network import is_paper_state
 from handhold.synthetic.scenes.library import Library
 from handhold.training import checkpoint
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
@@ -24,25 +20,22 @@ from handhold.training.epochs.fine_tune import CompactLearner
 from handhold.training.epochs.learner import Learner
 from handhold.training.epochs.plan import EpochPlan
 from handhold.training.epochs.source import Source
-from handhold.training.objective import FIGURES
 from handhold.training.paper.learner import PaperLearner
+from handhold.training.runs import Monitor, keep_meshes, load_meshes, save_run, starting_weights
 
 
 def _earlier_samples(plan: EpochPlan) -> int:
     """Of the weights that the run starts from, which must be of its own configuration."""
     if plan.config == "paper" and not plan.start_from:
         return 0
-    state, progress = checkpoint.load((plan.start_from or shipped_folder()) / WEIGHTS_FILE)
-    if is_paper_state(state) != (plan.config == "paper"):
-        raise ModelError(f"The weights in {plan.start_from} are not of the {plan.config} network. Change --config.")
-    return progress.samples
+    return starting_weights(plan.start_from or shipped_folder(), plan.config)[1].samples
 
 
 def _begin(plan: EpochPlan, writes: bool) -> tuple[Source, Learner, Progress]:
     """Resume the run in the output folder if there is one."""
     paper, meshes = plan.config == "paper", meshes_folder(plan.start_from or shipped_folder())
     progress = Progress(samples=_earlier_samples(plan))
-    hand, templates = HandModel.load(meshes / HAND_FILE), load_templates(meshes / OBJECTS_FILE)
+    hand, templates = load_meshes(meshes)
     mano = ManoModel.load(plan.mano) if plan.mano else None
     if mano and paper and not plan.start_from:
         hand = replace(hand, regressor=mano.regressor)
@@ -61,25 +54,10 @@ def _begin(plan: EpochPlan, writes: bool) -> tuple[Source, Learner, Progress]:
             raise ModelError(f"{plan.output} holds a run of another network. Repeat its options, or use a new folder.")
         learner.restore(state)
     if writes:
-        plan.output.mkdir(parents=True, exist_ok=True)
-        hand.save(plan.output / HAND_FILE)
-        save_templates(plan.output / OBJECTS_FILE, templates)
+        keep_meshes(plan.output, hand, templates)
         if plan.overfit:
             write_photos(plan.output / "frames", [grasp.frame for grasp in source.draw(0, source.size)[0]])
     return source, learner, progress
-
-
-def _report(plan: EpochPlan, learner: Learner, progress: Progress, terms: list[dict[str, Tensor]]) -> dict[str, float]:
-    """Save the run, and log the mean of `terms` with a picture. Returns the figures to show."""
-    means = {name: round(torch.stack([step[name] for step in terms]).mean().item(), 4) for name in terms[0]}
-    if not np.isfinite(list(means.values())).all():
-        raise ModelError(f"Training diverged by step {progress.steps}. Resume from the last save with a lower rate.")
-    checkpoint.save(plan.output / CHECKPOINT_FILE, learner.state(), progress)
-    checkpoint.save(plan.output / WEIGHTS_FILE, learner.weights(), progress)
-    with (plan.output / "log.jsonl").open("a") as log:
-        log.write(json.dumps(vars(progress) | means) + "\n")
-    learner.preview(plan.output / f"preview_{progress.steps:07}.jpg")
-    return {name: value for name, value in means.items() if name.endswith(FIGURES)}
 
 
 def _run(plan: EpochPlan, rank: int, processes: int) -> Progress:
@@ -87,7 +65,7 @@ def _run(plan: EpochPlan, rank: int, processes: int) -> Progress:
     size = plan.batch_size * processes
     scheduled = -(-plan.epochs * source.size // size)
     last = min(scheduled, plan.steps or scheduled)
-    terms, saved, began = [], progress.seconds, time.monotonic() - progress.seconds
+    monitor, saved, began = Monitor(), progress.seconds, time.monotonic() - progress.seconds
     bar = tqdm(range(progress.steps, last), initial=progress.steps, total=last, mininterval=2, disable=rank > 0)
     for step in bar:
         # Seeding each step makes a resumed run the same as an unbroken one.
@@ -96,10 +74,12 @@ def _run(plan: EpochPlan, rank: int, processes: int) -> Progress:
         learnt = learner.learn(*samples, plan.rate_at(step / scheduled))
         progress = Progress(step + 1, time.monotonic() - began, progress.samples + size)
         if rank == 0:
-            terms.append(learnt)
+            monitor.add(learnt)
             if progress.seconds - saved >= plan.save_seconds or progress.steps == last:
-                bar.set_postfix(_report(plan, learner, progress, terms), refresh=False)
-                terms, saved = [], progress.seconds
+                figures = save_run(plan.output, monitor, learner.state(), learner.weights(), progress)
+                learner.preview(plan.output / f"preview_{progress.steps:07}.jpg")
+                bar.set_postfix(figures, refresh=False)
+                saved = progress.seconds
     return progress
 
 
