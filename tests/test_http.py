@@ -107,6 +107,7 @@ def test_the_format_is_named_or_negotiated(client, accept, options, expected):
     response = client.predict(headers={"accept": accept}, **options)
     assert response.headers["content-type"] == expected
     assert response.content.startswith(MAGIC[expected])
+    assert ("content-disposition" in response.headers) == (expected == "model/gltf-binary")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,8 @@ def test_objects(client):
     assert [item.name for item in listed] == ["006_mustard_bottle", "025_mug"]
     mug = schemas.ObjectTemplate(**client.get("/objects/Mug").json())
     assert mug.name == "025_mug" and np.allclose(np.ptp(mug.vertices, axis=0), listed[1].size)
-    assert client.get("/objects/mug?format=glb").content.startswith(b"glTF")
+    glb = client.get("/objects/mug?format=glb")
+    assert glb.content.startswith(b"glTF") and glb.headers["content-disposition"].endswith("025_mug.glb")
     assert refusal(client.get("/objects/teapot")) == (404, "not_found", "name")
     assert refusal(client.get("/objects/mug?format=png")) == (422, "invalid_option", "format")
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI
+from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 from handhold.errors import InputError
@@ -45,6 +46,7 @@ def create_app(service: Service, headers: Mapping[str, str] | None = None) -> Fa
         summary="Hand mesh, object pose and contact from one RGB photograph",
         version=version("handhold"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         exception_handlers={InputError: on_refusal, ServiceError: on_refusal, HTTPException: on_routing_error},
     )
@@ -56,6 +58,17 @@ def create_app(service: Service, headers: Mapping[str, str] | None = None) -> Fa
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
         return FileResponse(WEB / "index.html")
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        """Swagger UI from this server's own copy. Addresses are relative, so it works behind a path prefix."""
+        return get_swagger_ui_html(
+            title="handhold API",
+            openapi_url="openapi.json",
+            swagger_js_url="static/vendor/swagger-ui/swagger-ui-bundle.js",
+            swagger_css_url="static/vendor/swagger-ui/swagger-ui.css",
+            swagger_favicon_url="data:,",
+        )
 
     app.mount("/static", StaticFiles(directory=WEB))
 

@@ -1,4 +1,6 @@
-"""The contract's error body, for whatever went wrong."""
+"""Answers in each format, and the contract's error body for whatever went wrong."""
+
+from urllib.parse import quote
 
 import orjson
 from starlette.exceptions import HTTPException
@@ -8,6 +10,7 @@ from starlette.types import Scope
 
 from handhold.errors import InputError
 from handhold_app.errors import STATUSES, ServiceError
+from handhold_app.presentation import MEDIA_TYPES
 
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -17,8 +20,20 @@ _HEADERS = {
 }
 
 
+def json_bytes(content: object) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
 def json_response(content: object, status: int = 200) -> Response:
-    return Response(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), status, media_type="application/json")
+    return Response(json_bytes(content), status, media_type="application/json")
+
+
+def negotiated_response(body: bytes, format: str, name: str) -> Response:
+    """An answer in the format that the request chose. `name` is the file's, without a suffix, if it is saved."""
+    headers = {"Vary": "Accept"}
+    if format == "glb":  # Browsers cannot show it, and Swagger UI reads it as text unless it is an attachment.
+        headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}.glb"
+    return Response(body, media_type=MEDIA_TYPES[format], headers=headers)
 
 
 def error_response(scope: Scope, error: InputError | ServiceError) -> Response:

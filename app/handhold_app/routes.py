@@ -15,12 +15,10 @@ from handhold.errors import InputError
 from handhold.options import OPTION_NAMES, match_object, name_options, parse_options
 from handhold_app import openapi
 from handhold_app.errors import ServiceError, abandoned
-from handhold_app.presentation import MEDIA_TYPES, PRESENTATION_OPTIONS, choose_format, parse_presentation
-from handhold_app.responses import json_response
+from handhold_app.presentation import PRESENTATION_OPTIONS, choose_format, parse_presentation
+from handhold_app.responses import json_bytes, json_response, negotiated_response
 from handhold_app.service import Service
 from handhold_app.uploads import read_upload
-
-_VARY = {"Vary": "Accept"}
 
 
 def model_routes(service: Service) -> APIRouter:
@@ -41,7 +39,7 @@ def model_routes(service: Service) -> APIRouter:
             options = parse_options({name: given[name] for name in OPTION_NAMES if name in given}, names)
             presentation = parse_presentation(given, request.headers.get("accept", ""))
             body = await _unless_abandoned(request, service.predict(image, options, presentation))
-        return Response(body, media_type=MEDIA_TYPES[presentation.format], headers=_VARY)
+        return negotiated_response(body, presentation.format, "prediction")
 
     @router.get("/objects", **openapi.list_objects())
     async def list_objects(request: Request) -> Response:
@@ -57,12 +55,12 @@ def model_routes(service: Service) -> APIRouter:
         except InputError as error:
             raise ServiceError("not_found", str(error), "name") from None
         given = name_options(request.query_params.multi_items(), ("format",))
-        if choose_format(given.get("format"), request.headers.get("accept", ""), ("json", "glb")) == "glb":
-            response = Response(formats.template_glb(template), media_type=MEDIA_TYPES["glb"])
+        chosen = choose_format(given.get("format"), request.headers.get("accept", ""), ("json", "glb"))
+        if chosen == "glb":
+            body = formats.template_glb(template)
         else:
-            response = json_response(_describe(template) | {"vertices": template.vertices, "faces": template.faces})
-        response.headers.update(_VARY)
-        return response
+            body = json_bytes(_describe(template) | {"vertices": template.vertices, "faces": template.faces})
+        return negotiated_response(body, chosen, template.name)
 
     return router
 
