@@ -1,26 +1,49 @@
-// A prediction in words.
+// A prediction in words, with no more digits than the model can vouch for.
+
+const LENSES = { given: "your lens", exif: "lens from EXIF", guess: "lens guessed" };
+const AREA_STEP = 5; // cm²; a small shift of the hand changes the area by a fifth
+const HIGHEST_PERCENT = 99; // rounding must not make a certainty
 
 export const objectLabel = (name) => name.replace(/^\d+_/, "").replaceAll("_", " ");
 
-const percent = (share) => `${Math.round(100 * share)}%`;
-const millimetres = (metres) => `${(1000 * metres).toFixed(1)} mm`;
+/** The main hand's parts, even if they are empty, and then those of `others`. */
+export const interactions = (prediction) => [prediction, ...prediction.others];
 
-/** Pairs of a name and its value. */
-export function figures({ camera, hand, object, contact }) {
+const sure = (chance) => `${Math.min(HIGHEST_PERCENT, Math.round(100 * chance))}% sure`;
+const millimetres = (metres) => (metres < 0.001 ? "under 1 mm" : `about ${Math.round(1000 * metres)} mm`);
+
+function area(squareMetres) {
+  const cm2 = 1e4 * squareMetres;
+  return cm2 < AREA_STEP ? `under ${AREA_STEP} cm²` : `about ${AREA_STEP * Math.round(cm2 / AREA_STEP)} cm²`;
+}
+
+/** Pairs of a name and its value for one hand. What the user asserted in `hints` gets no percentage. */
+export function figures({ hand, object, contact }, camera, hints) {
+  const handHint = hints.hand ? "as you said" : hints.hand_box && "in your box";
+  const objectBasis = hints.object ? "as you said" : object && sure(object.confidence);
+  const noObject = hints.object ? "none, as you said" : "none that it knows";
   const rows = [
-    ["Hand", hand ? `${hand.side}, ${percent(hand.confidence)}` : "none seen"],
-    ["Object", object ? `${objectLabel(object.name)}, ${percent(object.confidence)}` : "none that it knows"],
+    ["Hand", hand ? `${hand.side}, ${handHint || `${sure(hand.confidence)} of a hand`}` : "none seen"],
+    ["Object", object ? `${objectLabel(object.name)}, ${objectBasis}` : noObject],
   ];
-  if (hand) rows.push(["Wrist depth", `${hand.joints[0][2].toFixed(2)} m${camera.assumed ? " (lens guessed)" : ""}`]);
+  if (hand) rows.push(["Wrist depth", `about ${Number(hand.joints[0][2].toPrecision(2))} m, ${LENSES[camera.source]}`]);
   if (contact?.in_contact) {
     const parts = Object.keys(contact.parts).filter((part) => contact.parts[part]);
     rows.push(
       ["Touching", parts.join(", ")],
-      ["Contact area", `${(1e4 * contact.area).toFixed(1)} cm²`],
+      ["Contact area", area(contact.area)],
       ["Deepest overlap", millimetres(contact.max_penetration)],
     );
   } else if (contact) {
     rows.push(["Touching", "no"], ["Gap", millimetres(contact.min_distance)]);
   }
   return rows;
+}
+
+/** The title of the hand at `index` of `all`, the prediction's interactions. */
+export function title(all, index) {
+  if (all.length === 1) return "";
+  const holder = all.findIndex(({ object }) => object && object.id === all[index].object?.id);
+  if (index === 0) return "Hand 1, the main one";
+  return `Hand ${index + 1}${holder >= 0 && holder < index ? `, on the same object as hand ${holder + 1}` : ""}`;
 }

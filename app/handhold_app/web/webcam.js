@@ -1,4 +1,4 @@
-// Frames from the user's camera, as JPEG files.
+// Frames from the user's camera, as JPEG blobs.
 
 const LONGEST_SIDE = 640;
 const REASONS = {
@@ -27,8 +27,7 @@ export class Webcam {
     const scale = Math.min(1, LONGEST_SIDE / Math.max(videoWidth, videoHeight));
     const canvas = Object.assign(this.#canvas, { width: videoWidth * scale, height: videoHeight * scale });
     canvas.getContext("2d").drawImage(this.#video, 0, 0, canvas.width, canvas.height);
-    const blob = await new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.9));
-    return new File([blob], "webcam.jpg", { type: blob.type });
+    return new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.9));
   }
 
   stop() {
