@@ -10,6 +10,7 @@ import numpy as np
 import trimesh
 
 from handhold.bundle.templates import Template
+from handhold.cameras import choose_camera
 from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
@@ -68,10 +69,8 @@ class FakePredictor:
         return [self._answer(job) for job in jobs]
 
     def _answer(self, job):
-        options, (width, height) = job.options, job.image.size
-        guess = (600.0, 600.0, (width - 1) / 2, (height - 1) / 2)
-        source = "given" if options.intrinsics else "guess"
-        camera = Camera(width, height, options.intrinsics or guess, source != "given", source)
+        options, given = job.options, job.options.intrinsics
+        camera = Camera(*job.image.size, given, False, "given") if given else choose_camera(job.image, None)
         rng = np.random.default_rng(0)
         centre = np.array([0, 0, options.wrist_depth or 0.5])
         vertices = rng.uniform(-0.005, 0.005, (778, 3)) + centre

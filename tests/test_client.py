@@ -1,10 +1,12 @@
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import IFDRational
 
 from fake_predictor import fingerprint
 from grasps import TEMPLATES, grasp
@@ -25,6 +27,20 @@ def test_every_kind_of_image_arrives_unchanged_and_in_order(client, tmp_path):
         (tmp_path / f"{index}.png").write_bytes(encode(images[index]))
     sources = [tmp_path / "0.png", str(tmp_path / "1.png"), encode(images[2]), images[3], Image.fromarray(images[4])]
     assert [p.hand.confidence for p in client.predict(sources)] == [fingerprint(image) for image in images]
+
+
+def test_a_pil_images_focal_length_arrives_as_its_files_does(client):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    exif[ExifTags.IFD.Exif] = {
+        ExifTags.Base.FocalLengthIn35mmFilm: 26,
+        ExifTags.Base.DigitalZoomRatio: IFDRational(0, 0),
+        ExifTags.Base.ExposureBiasValue: IFDRational(-1, 3),
+        ExifTags.IFD.Interop: {1: "R98"},
+    }
+    file = encode(noise(), "JPEG", exif=exif)
+    from_file, from_pil = client.predict([file, Image.open(io.BytesIO(file))])
+    assert from_pil.camera == from_file.camera and (from_pil.camera.source, from_pil.camera.width) == ("exif", 24)
 
 
 def test_options_go_as_python_values(client):

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, overload
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 import orjson
-from PIL import Image
+from PIL import ExifTags, Image
 
 from handhold.arrays import Ints
 from handhold.bundle.hand_model import HandModel
@@ -23,7 +24,7 @@ from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
 from handhold.geometry.contact import measure_contact
 from handhold.geometry.surface import surface_of
-from handhold.images import ImageSource, load_image
+from handhold.images import ImageSource, load_photo
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
 
 CONNECTIONS = 8
@@ -131,6 +132,10 @@ def _file_bytes(image: ImageSource) -> bytes:
             raise InputError("unreadable_file", f"Cannot read {image}: {error.strerror}.", "image") from error
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
-    file = io.BytesIO()
-    Image.fromarray(load_image(image)).save(file, "PNG", compress_level=1)
+    photo, exif, file = load_photo(image, reduced=False), Image.Exif(), io.BytesIO()
+    # A PIL image's focal length goes along, as it does to `Predictor`. The Interop tag is an offset into the old file.
+    exif[ExifTags.IFD.Exif] = {
+        tag: value for tag, value in photo.exif.items() if isinstance(value, Real) and tag != ExifTags.IFD.Interop
+    }
+    Image.fromarray(photo.pixels).save(file, "PNG", compress_level=1, exif=exif)
     return file.getvalue()
