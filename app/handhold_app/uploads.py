@@ -76,7 +76,7 @@ def _split_form(body: bytes, boundary: bytes) -> tuple[bytes, Pairs]:
     in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf, "MAX_FIELD_SIZE": math.inf}
     try:
         parser = FormParser(
-            "multipart/form-data", on_field, on_file, lambda: ended.append(True), boundary, None, in_memory
+            "multipart/form-data", on_field, on_file, lambda: ended.append(True), boundary, config=in_memory
         )
         parser.write(body)
         if not ended:
