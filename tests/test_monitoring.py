@@ -38,6 +38,25 @@ def test_metrics_pass_the_linter_and_include_those_that_alerts_use(serve_fake):
     assert used <= set(re.findall(r"^\w+", text, re.MULTILINE))
 
 
+@needs("promtool")
+def test_the_ready_tile_is_red_unless_every_server_is_ready(tmp_path):
+    (tile,) = (panel for panel in PANELS if panel["title"] == "Ready")
+    assert tile["fieldConfig"]["defaults"]["thresholds"]["steps"][0] == {"color": "red", "value": None}  # for no data
+
+    def case(expected, *servers):
+        """Each server's `handhold_ready`, or None for a dead one."""
+        series = [("up", n, ready is not None) for n, ready in enumerate(servers)]
+        series += [("handhold_ready", n, ready) for n, ready in enumerate(servers) if ready is not None]
+        inputs = [{"series": f'{name}{{job="handhold",instance="{n}"}}', "values": f"{v:d}"} for name, n, v in series]
+        check = {"expr": tile["targets"][0]["expr"], "eval_time": "0m", "exp_samples": [{"value": expected}]}
+        return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+
+    cases = [case(1, 1, 1), case(0, 1, 0), case(0, 1, None), case(0, None), case(0)]
+    (tmp_path / "ready.yml").write_text(yaml.safe_dump({"tests": cases}))
+    status, output = promtool("test", "rules", "ready.yml", cwd=tmp_path)
+    assert status == 0, output
+
+
 def test_panels_use_the_provisioned_data_source():
     (source,) = yaml.safe_load((DOCKER / "grafana/provisioning/datasources/prometheus.yml").read_text())["datasources"]
     assert {panel["datasource"]["uid"] for panel in PANELS} == {source["uid"]}
