@@ -3,7 +3,7 @@
 import logging
 from importlib import import_module
 
-from handhold.backends.protocol import Backend
+from handhold.backends.protocol import Backend, UnavailableError
 from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 
@@ -14,14 +14,15 @@ _BACKENDS = {"onnx": ("OnnxBackend", "handhold[cpu] or handhold[gpu]"), "torch":
 def _open(name: str, bundle: Bundle, device: str, precision: str) -> Backend:
     kind, extra = _BACKENDS[name]
     try:
-        backend: Backend = getattr(import_module(f"handhold.backends.{name}"), kind)(bundle, device, precision)
+        module = import_module(f"handhold.backends.{name}")
     except ImportError as error:
-        raise ModelError(f"The {name} backend is not installed ({error}). Install {extra}.") from error
+        raise UnavailableError(f"The {name} backend is not installed ({error}). Install {extra}.") from error
+    backend: Backend = getattr(module, kind)(bundle, device, precision)
     return backend
 
 
 def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "float32") -> Backend:
-    """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that cannot start on `device`."""
+    """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that is missing or cannot use `device`."""
     if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
         raise ModelError(
             f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
@@ -33,7 +34,7 @@ def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "fl
         return _open(backend, bundle, device, precision)
     try:
         return _open("onnx", bundle, device, precision)
-    except Exception as first:  # ONNX Runtime's errors share no other base
+    except UnavailableError as first:
         try:
             fallback = _open("torch", bundle, device, precision)
         except ModelError as second:

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import onnxruntime
-
-from handhold.backends.onnx_bound import CPU, fixed_batch_options
+from handhold.backends.onnx_bound import CPU, fixed_batch_options, open_session
 from handhold.backends.protocol import Arrays, Request
 
 
@@ -16,7 +14,7 @@ class _Session:
         # Each session has its own threads. Spinning after one run would take the cores from the next one's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.dynamic_block_base", "4")  # a slowed thread then takes less work
-        self._session = onnxruntime.InferenceSession(path, options, [CPU])
+        self._session = open_session(path, options, [CPU])
         self._names = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, inputs: Arrays) -> Arrays:

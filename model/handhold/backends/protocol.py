@@ -6,8 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from handhold.errors import ModelError
+
 Arrays = dict[str, NDArray[Any]]
 Request = tuple[str, Arrays]  # a graph's name, and its inputs for one sample
+
+
+class UnavailableError(ModelError):
+    """A runtime is not installed, or cannot use the device. Another runtime may do."""
 
 
 class Backend(Protocol):

@@ -26,6 +26,8 @@ class TorchBackend:
                 "PyTorch cannot use CUDA here. Install a CUDA build on a machine with an NVIDIA card, or use the CPU."
             )
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        if self.device == "cuda":  # TF32 keeps 10 bits of a float32's 23. These settings hold for the whole process.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         self.networks = torch.nn.ModuleList()
         if bundle.manifest.name in PAPER_NAMES:
             self.networks.append(paper := load_paper_network(bundle.folder / WEIGHTS_FILE))
