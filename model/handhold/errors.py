@@ -4,6 +4,10 @@
 class HandholdError(Exception):
     """The base of every error that handhold raises on purpose."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Unpickle without calling the constructor, whose arguments a subclass need not keep in `args`."""
+        return type(self).__new__, (type(self),), {"args": self.args, **vars(self)}
+
 
 class InputError(HandholdError, ValueError):
     """An image or option that cannot be used. `code` is a stable snake_case word, `field` the option at fault."""
