@@ -9,11 +9,14 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from clips import damage, ramp, record
 from grasps import TEMPLATES
+from handhold.client import Client
 from handhold.errors import HandholdError
 from handhold.video import Video, write_video
 from handhold_app.cli import app
-from khronos import document
+from handhold_app.offline import run
+from khronos import document, floats
 from serving import encode, noise
 
 
@@ -22,8 +25,14 @@ def predict(serve_fake, fake, tmp_path, monkeypatch):
     """Runs the command against a server, in a folder that holds three photographs, each with its own width."""
     monkeypatch.chdir(tmp_path)
     Path("photos/more").mkdir(parents=True)
-    for name, width in {"10.png": 31, "2.JPG": 30, "more/2.JPG": 32, ".hidden.png": 33, "notes.txt": 34}.items():
+    for name, width in {
+        "10.png": 31,
+        "2.JPG": 30,
+        "more/2.JPG": 32,
+        ".hidden.png": 33,
+    }.items():
         Path("photos", name).write_bytes(encode(noise(width)))
+    Path("photos/notes.txt").write_text("words " * 500)
     fake.objects = TEMPLATES
     url = str(serve_fake().base_url)
     return lambda line: CliRunner().invoke(app, ["predict", "--url", url, *line.split()], catch_exceptions=False)
@@ -86,10 +95,14 @@ def test_bad_files_are_reported_and_the_rest_predicted(predict):
         ("photos -f glb", "standard output"),
         ("photos -o out --object mustrad", "no object"),
         ("photos -o out --device cuda", "server chooses"),
+        ("photos -o out --max-hands 9", "from 1 to 8"),
+        ("photos/2.JPG typo.jpg -o photos/notes.json --overwrite", "typo.jpg does not exist"),
+        ("photos -o photos/notes.json --overwrite --hand-box 90,90,99,99", "Nothing could be predicted"),
         ("photos -o photos/notes.txt/out", "Cannot write"),
     ],
 )
 def test_mistakes_stop_it_before_anything_is_written(predict, line, message):
+    Path("photos/notes.json").write_text("{}")
     before = {name: Path(name).read_bytes() for name in files(".")}
     with pytest.raises(HandholdError, match=message):
         predict(line)
@@ -97,13 +110,16 @@ def test_mistakes_stop_it_before_anything_is_written(predict, line, message):
 
 
 def test_a_video_gives_each_format_for_every_frame(predict):
-    write_video(Path("clip.mp4"), [noise(64, 48)] * 5, 10)
+    times = [0, 0.1, 0.2, 0.7, 1.2]
+    write_video(Path("clip.mp4"), [noise(64, 48)] * 5, times=times)
     assert predict("clip.mp4 -o out --no-track -f jsonl -f npz -f glb -f overlay").exit_code == 0
-    assert [line["time"] for line in lines(Path("out/predictions.jsonl").read_text())] == [0, 0.1, 0.2, 0.3, 0.4]
+    assert [line["time"] for line in lines(Path("out/predictions.jsonl").read_text())] == times
     assert [frame.shape for frame in Video("out/clip.mp4.mp4")] == [(48, 64, 3)] * 5
-    assert document(Path("out/clip.mp4.glb").read_bytes())["animations"]
+    assert np.allclose(Video("out/clip.mp4.mp4").times, times)
+    glb = Path("out/clip.mp4.glb").read_bytes()
+    assert np.allclose(floats(glb, document(glb)["animations"][0]["samplers"][0]["input"]).ravel(), times)
     with np.load("out/clip.mp4.npz") as arrays:
-        assert arrays["hand_vertices"].shape == (5, 778, 3)
+        assert arrays["hand_vertices"].shape == (5, 778, 3) and np.allclose(arrays["time"], times)
 
 
 def test_names_that_are_not_utf8_are_kept(predict):
@@ -113,3 +129,115 @@ def test_names_that_are_not_utf8_are_kept(predict):
     assert predict(f"{name} -o out --no-track").exit_code == 0
     assert lines(Path("out/predictions.jsonl").read_text())[0]["source"] == name
     assert len(list(Video(f"out/{name}.mp4"))) == 2
+
+
+def test_several_hands_and_their_options(predict, fake):
+    fake.hands = 3
+    assert len(lines(predict("photos/10.png --max-hands 2 --hand-box 1,1,9,9").stdout)[0]["others"]) == 1
+    predict("photos/10.png -o all.npz")
+    with np.load("all.npz") as arrays:
+        assert arrays["others_hand_joints"].shape == (2, 21, 3)
+
+
+def test_a_damaged_video_gives_its_other_frames_and_says_so(predict):
+    damage(record(Path("clip.mp4"), ramp(5), options={"g": "1"}), 2)
+    result = predict("clip.mp4 -o out.jsonl --no-track")
+    *frames, last = lines(Path("out.jsonl").read_text())
+    assert [(line["frame"], line["time"]) for line in frames] == [(0, 0), (1, 0.1), (3, 0.3), (4, 0.4)]
+    assert result.exit_code == 1 and last["error"]["code"] == "damaged_video" and "at frame 2" in result.stderr
+
+
+def test_content_decides_what_is_read_and_the_rest_is_listed(predict):
+    Path("photos/scan.dat").write_bytes(encode(noise(40), "JPEG"))
+    Path("photos/still.mp4").write_bytes(encode(noise(41)))
+    record(Path("photos/more/camera"), ramp(2), "mpegts")
+    result = predict("photos --no-track")
+    assert [line["camera"]["width"] for line in lines(result.stdout)] == [30, 31, 32, 64, 64, 40, 41]
+    assert result.exit_code == 0
+    assert [line.split(":")[0] for line in result.stderr.splitlines()] == [
+        "Skipped photos/.hidden.png",
+        "Skipped photos/notes.txt",
+    ]
+
+
+def test_its_own_overlays_are_never_inputs_wherever_they_lie(predict):
+    write_video("photos/clip.mp4", ramp(1), 10)
+    predict("photos -o photos/first --no-track")
+    Path("photos/first/10.png.png").rename("photos/renamed.png")
+    result = predict("photos --no-track")
+    assert [line["source"][7:] for line in lines(result.stdout)] == ["2.JPG", "10.png", "clip.mp4", "more/2.JPG"]
+    assert result.stderr.count("an overlay") == 4
+
+
+def test_a_batch_keeps_to_the_pixel_budget(predict, monkeypatch):
+    sizes, ask = [], Client.predict
+    monkeypatch.setattr(run, "MOST_PIXELS", 24 * (30 + 31))
+    monkeypatch.setattr(
+        Client,
+        "predict",
+        lambda self, images, **options: sizes.append(len(images)) or [ask(self, image, **options) for image in images],
+    )
+    write_video("wide.mp4", ramp(2), 10)
+    assert predict("photos wide.mp4 --no-track").exit_code == 0
+    assert sizes == [2, 1, 1, 1]
+
+
+@pytest.fixture
+def interrupted(predict, monkeypatch):
+    """Runs the command, and presses Ctrl-C in place of the given call of a method."""
+
+    def interrupt(line, owner=Client, method="predict", call=3):
+        calls, original = iter(range(1, call)), getattr(owner, method)
+
+        def counted(*arguments, **options):
+            if not next(calls, 0):
+                raise KeyboardInterrupt
+            return original(*arguments, **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, method, counted)
+            result = predict(line)
+        assert result.exit_code == 130 and "resumes" in result.stderr
+
+    return interrupt
+
+
+def contents(folder):
+    return {name: Path(folder, name).read_bytes() for name in files(folder)}
+
+
+def test_an_interrupted_run_keeps_the_old_results_and_is_resumed(predict, interrupted, fake):
+    predict("photos -o whole --hand left")
+    predict("photos -o out")
+    old, line = contents("out"), "photos -o out --hand left --overwrite --batch-size 1"
+    interrupted(line)
+    assert {name: data for name, data in contents("out").items() if ".partial/" not in name} == old
+    fake.batches.clear()
+    assert predict(line).exit_code == 0
+    assert fake.batches == [[31], [32]] and contents("out") == contents("whole")
+
+
+@pytest.mark.parametrize("change", ["option", "file"])
+def test_work_is_not_resumed_if_its_answer_could_differ(predict, interrupted, fake, change):
+    interrupted("photos -o out.jsonl --batch-size 1")
+    assert not Path("out.jsonl").exists()
+    if change == "file":
+        Path("photos/2.JPG").write_bytes(encode(noise(50)))
+    fake.batches.clear()
+    predict("photos -o out.jsonl --batch-size 1" + " --hand left" * (change == "option"))
+    assert len(fake.batches) == 3 and not Path("out.jsonl.partial").exists()
+
+
+def test_a_video_is_resumed_at_its_frame(predict, interrupted, fake):
+    write_video("clip.mp4", ramp(3), 10)
+    interrupted("clip.mp4 -o out.npz --no-track --batch-size 1")
+    assert predict("clip.mp4 -o out.npz --no-track").exit_code == 0
+    with np.load("out.npz") as arrays:
+        assert sum(map(len, fake.batches)) == len(set(arrays["hand_confidence"])) == 3
+
+
+def test_a_run_that_stops_while_it_moves_its_results_is_finished(predict, interrupted, fake):
+    interrupted("photos -o out", Path, "replace", call=6)  # after three outcomes and two results
+    assert Path("out/2.JPG.glb").exists() and not Path("out/predictions.jsonl").exists()
+    assert predict("photos -o out").exit_code == 0
+    assert len(files("out")) == 7 and sum(map(len, fake.batches)) == 3

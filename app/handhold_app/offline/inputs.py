@@ -1,63 +1,78 @@
-"""The images and videos that a list of paths stands for."""
+"""The images and videos that a list of paths stands for. A file's content says which it is."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from handhold.errors import HandholdError
+from PIL import Image
 
-IMAGE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".avif",
-    ".heic",
-    ".heif",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-}
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"}
+from handhold.errors import HandholdError, InputError
+from handhold.images import FORMATS
+from handhold.video import Video
+from handhold_app.offline.outputs import IMAGE_SUFFIXES, OVERLAY_MARK, UNFINISHED_NOTE, VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Input:
     path: Path
     name: Path  # relative; its results are named after it
-
-    @property
-    def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+    is_video: bool = False
+    pixels: int = 0  # of the image or of one frame; 0 if it cannot be read
 
 
-def find_inputs(paths: Sequence[Path], output: Path | None) -> list[Input]:
-    """Each named file, and the images and videos under each folder, except hidden ones and those under `output`."""
+def find_inputs(paths: Sequence[Path], output: Path | None, skip: Callable[[Path, str], object]) -> list[Input]:
+    """Each named file, and the images and videos under each folder. `skip` is told what is left out, and why.
+
+    A file that cannot be read is kept, to be reported as an error, if it is named or its suffix promises more.
+    """
     inputs = []
     for path in dict.fromkeys(paths):
-        if path.is_dir():
-            prefix = Path(path.resolve().name if len(paths) > 1 else "")
-            inputs += [
-                Input(file, prefix / file.relative_to(path)) for file in _walk(path, output and output.resolve())
-            ]
-        else:
-            inputs.append(Input(path, Path(path.name)))
+        prefix = Path(path.resolve().name if len(paths) > 1 else "")
+        for file in _walk(path, output and output.resolve(), skip) if path.is_dir() else [path]:
+            name = Path(path.name) if file == path else prefix / file.relative_to(path)
+            source, maker = _identify(Input(file, name, file.suffix.lower() in VIDEO_SUFFIXES))
+            if maker == OVERLAY_MARK:
+                skip(file, "an overlay that handhold drew")
+            elif source.pixels or file == path or file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+                inputs.append(source)
+            else:
+                skip(file, "not an image or a video that can be read")
     if not inputs:
         raise HandholdError(f"There are no images or videos in {', '.join(map(str, paths))}.")
     return inputs
 
 
-def _walk(folder: Path, skipped: Path | None) -> Iterator[Path]:
-    for path in sorted(folder.glob("[!.]*"), key=_counting_order):
-        if path.is_dir():
-            if not path.is_symlink() and path.resolve() != skipped:
-                yield from _walk(path, skipped)
-        elif path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+def _identify(source: Input) -> tuple[Input, object]:
+    """`source` as its header describes it, with the program that it says made it."""
+    if source.path.is_file():  # A pipe can be read only once.
+        # The readers answer bad headers with a dozen unrelated exception types.
+        with suppress(Exception), Image.open(source.path, formats=FORMATS) as image:
+            return replace(source, is_video=False, pixels=image.width * image.height), image.info.get("Software")
+        with suppress(InputError):
+            video = Video(source.path)
+            return replace(source, is_video=True, pixels=video.size[0] * video.size[1]), video.comment
+    return source, None
+
+
+def _walk(folder: Path, output: Path | None, skip: Callable[[Path, str], object]) -> Iterator[Path]:
+    try:
+        paths = sorted(folder.iterdir(), key=_counting_order)
+    except OSError as error:
+        skip(folder, f"a folder that cannot be read: {error.strerror}")
+        return
+    for path in paths:
+        if path.name.startswith("."):
+            skip(path, "hidden")
+        elif not path.is_dir():
             yield path
+        elif path.is_symlink():
+            skip(path, "a link to a folder")
+        elif path.resolve() == output or any(path.glob(UNFINISHED_NOTE)):
+            skip(path, "a folder of results")
+        else:
+            yield from _walk(path, output, skip)
 
 
 def _counting_order(path: Path) -> str:

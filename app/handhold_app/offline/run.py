@@ -1,59 +1,84 @@
 """Predict each input of a plan and write its results. A bad file is reported, and the rest go on."""
 
+import io
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryDirectory
 
+from PIL.PngImagePlugin import putchunk
 from tqdm import tqdm
 
 from handhold import formats
 from handhold.errors import HandholdError, InputError
+from handhold.formats.npz import write_npz
 from handhold.images import load_image
+from handhold.options import Options
 from handhold.results import Prediction
-from handhold.video import Model, Video, batches, track, write_video
+from handhold.video import Model, Video, iter_track, write_video
+from handhold.video.spool import Spool
+from handhold.video.tracking import predict_remaining
 from handhold_app.offline.inputs import Input
-from handhold_app.offline.outputs import Format, Plan
+from handhold_app.offline.outputs import OVERLAY_MARK, Format, Plan
+from handhold_app.offline.partial import Outcome, Partial
+from handhold_app.settings import Settings
+
+MOST_PIXELS = Settings.max_decoded_pixels  # in one batch, as in the server
+PNG_HEADER = 33  # bytes of the signature and the first chunk
 
 
 @dataclass
 class Run:
     model: Model
     plan: Plan
-    options: Mapping[str, Any]
+    options: Options
     batch_size: int
     tracking: bool
     mesh: bool
-    failures: int = field(default=0, init=False)
-    _lines: BinaryIO | None = field(default=None, init=False)
+    model_settings: object  # whatever tells this model's answers from another's
+    outcomes: list[Outcome] = field(default_factory=list, init=False)
+    _partial: Partial | None = field(default=None, init=False)
 
     def start(self) -> None:
         try:
-            with (
-                _open_lines(self.plan) as self._lines,
-                tqdm(total=len(self.plan.files), unit="file", disable=None) as bar,
-            ):
-                for is_video, sources in groupby(self.plan.files, key=lambda source: source.is_video):
-                    for batch in batches(sources, 1 if is_video else self.batch_size):
-                        self._attempt(batch)
-                        bar.update(len(batch))
+            if self.plan.partial:
+                settings = self.options, self.tracking, self.mesh, self.model_settings
+                self._partial = Partial(self.plan.partial, self.plan, settings)
+            remaining = [source for source in self.plan.files if not self._is_finished(source)]
+            if self.outcomes:
+                tqdm.write(f"Resuming: {len(self.outcomes)} of {len(self.plan.files)} files are done.", sys.stderr)
+            with tqdm(total=len(self.plan.files), initial=len(self.outcomes), unit="file", disable=None) as bar:
+                for batch in _batches(remaining, self.batch_size):
+                    self._attempt(batch)
+                    bar.update(len(batch))
+            if self._partial:
+                self._partial.publish(any(outcome.predicted for outcome in self.outcomes))
         except BrokenPipeError:
             raise  # As after `| head`; typer ends quietly.
         except OSError as error:
             raise HandholdError(f"Cannot write {error.filename or 'the results'}: {error.strerror}.") from error
+        finally:
+            if self._partial and self.plan.partial and self.plan.partial.exists():
+                tqdm.write(f"The work so far is in {self.plan.partial}. The same command resumes it.", sys.stderr)
+
+    def _is_finished(self, source: Input) -> bool:
+        """Whether an earlier run has finished it. If so, its outcome is noted."""
+        outcome = self._partial.outcome(source) if self._partial else None
+        if outcome:
+            self._note(source, outcome)
+        return outcome is not None
 
     def _attempt(self, batch: Sequence[Input]) -> None:
         try:
             if batch[0].is_video:
                 return self._video(batch[0])
-            predictions = self.model.predict([source.path for source in batch], **self.options)
+            predictions = self.model.predict([source.path for source in batch], **asdict(self.options))
         except InputError as error:
             if len(batch) == 1:
-                return self._report(batch[0], error)
+                return self._finish(batch[0], (), error, predicted=False)
             for source in batch:
                 self._attempt([source])
         else:
@@ -61,65 +86,103 @@ class Run:
                 self._write_image(source, prediction)
 
     def _write_image(self, source: Input, prediction: Prediction) -> None:
-        self._write_line({"source": str(source.path)}, prediction)
-        for kind, path in self._files(source):
+        for kind, path in self._drafts(source):
             if kind is Format.overlay:
-                path.write_bytes(formats.to_png(prediction, load_image(source.path)))
+                path.write_bytes(_marked(formats.to_png(prediction, load_image(source.path))))
             else:
                 path.write_bytes(formats.to_glb(prediction) if kind is Format.glb else formats.to_npz(prediction))
+        self._finish(source, [({}, prediction)])
 
     def _video(self, source: Input) -> None:
         video = Video(source.path)
-        predictions: list[Prediction] = []
-        with tqdm(desc="predicting", total=video.stated_frames or None, unit="frame", leave=False, disable=None) as bar:
-            if self.tracking:
-                predictions = track(self.model, video, video.fps, self.batch_size, bar.update, **self.options)
-            else:
-                for batch in batches(video, self.batch_size):
-                    predictions += self.model.predict(batch, **self.options)
-                    bar.update(len(batch))
-        if len(predictions) < 0.9 * video.stated_frames:
-            tqdm.write(
-                f"{source.path}: only {len(predictions)} of {video.stated_frames} frames could be read.", sys.stderr
-            )
-        for index, prediction in enumerate(predictions):
-            self._write_line(
-                {"source": str(source.path), "frame": index, "time": round(index / video.fps, 6)}, prediction
-            )
-        for kind, path in self._files(source):
-            if kind is Format.overlay:
-                shown = tqdm(predictions, desc="drawing", unit="frame", leave=False, disable=None)
-                write_video(path, map(formats.draw_overlay, shown, video), video.fps)
-            elif kind is Format.glb:
-                path.write_bytes(formats.to_animated_glb(predictions, video.fps))
-            else:
-                path.write_bytes(formats.to_npz(predictions))
+        with self._predictions(source, video) as predictions:
+            times = video.times
+            for kind, path in self._drafts(source):
+                if kind is Format.overlay:
+                    drawn = map(formats.draw_overlay, _progress("drawing", predictions), video)
+                    write_video(path, drawn, video.fps, times=times, comment=OVERLAY_MARK)
+                elif kind is Format.glb:
+                    path.write_bytes(formats.to_animated_glb(predictions, times=times))
+                else:
+                    write_npz(path, predictions, times=times, numbers=video.numbers)
+            heads = ({"frame": int(n), "time": round(t, 6)} for n, t in zip(video.numbers, times, strict=True))
+            self._finish(source, zip(heads, predictions, strict=True), video.loss)
 
-    def _report(self, source: Input, error: InputError) -> None:
-        self.failures += 1
-        tqdm.write(f"{source.path}: {error}", sys.stderr)
-        details = {"code": error.code, "message": str(error), "field": error.field}
-        self._write_line({"source": str(source.path), "error": details})
+    @contextmanager
+    def _predictions(self, source: Input, video: Video) -> Iterator[Sequence[Prediction]]:
+        """A video's predictions, on disk. What the model has answered stays there if the run is interrupted."""
+        batch_size = max(1, min(self.batch_size, MOST_PIXELS // (video.size[0] * video.size[1])))
+        with ExitStack() as stack:
+            folder = self._partial.place(source) if self._partial else Path(stack.enter_context(TemporaryDirectory()))
+            seen, tracked = folder / "seen.spool", folder / "tracked.spool"
+            tracked.unlink(missing_ok=True)
+            predictions = stack.enter_context(Spool(tracked if self.tracking else seen))
+            with _progress("predicting", total=video.stated_frames or None) as bar:
+                if self.tracking:
+                    options = asdict(self.options)
+                    steady = iter_track(self.model, video, None, batch_size, bar.update, spool=seen, **options)
+                    predictions.extend(_progress("smoothing", steady, video.stated_frames or None))
+                else:
+                    predict_remaining(self.model, video, predictions, self.options, batch_size, bar.update)
+            yield predictions
+        for spool in (seen, tracked):
+            spool.unlink(missing_ok=True)
 
-    def _write_line(self, head: Mapping[str, object], prediction: Prediction | None = None) -> None:
-        if self._lines:
-            line = json.dumps(head, separators=(",", ":")).encode()  # Unlike orjson, it takes any file name.
-            if prediction:
-                line = line[:-1] + b"," + formats.to_json(prediction, self.mesh)[1:]
-            self._lines.write(line + b"\n")
-            self._lines.flush()
+    def _drafts(self, source: Input) -> list[tuple[Format, Path]]:
+        return [(kind, self._partial.draft(source, kind)) for kind in self.plan.files[source] if self._partial]
 
-    def _files(self, source: Input) -> Iterator[tuple[Format, Path]]:
-        for kind, path in self.plan.files[source].items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield kind, path
+    def _finish(
+        self,
+        source: Input,
+        predictions: Iterable[tuple[Mapping[str, object], Prediction]],
+        error: InputError | None = None,
+        predicted: bool = True,
+    ) -> None:
+        """Write the input's JSON Lines, each of which begins with its further fields, and note how it went."""
+        if self.plan.lines or not self._partial:
+            draft = self._partial.draft(source, Format.jsonl) if self._partial else None
+            with draft.open("wb") if draft else nullcontext(sys.stdout.buffer) as file:
+                for head, prediction in predictions:
+                    file.write(_line(source, head)[:-1] + b"," + formats.to_json(prediction, self.mesh)[1:] + b"\n")
+                if error:
+                    details = {"code": error.code, "message": str(error), "field": error.field}
+                    file.write(_line(source, {"error": details}) + b"\n")
+                file.flush()
+        outcome = Outcome(predicted, str(error) if error else None)
+        if self._partial:
+            self._partial.finish(source, outcome)
+        self._note(source, outcome)
+
+    def _note(self, source: Input, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        if outcome.problem:
+            tqdm.write(f"{source.path}: {outcome.problem}", sys.stderr)
 
 
-@contextmanager
-def _open_lines(plan: Plan) -> Iterator[BinaryIO | None]:
-    if plan.lines:
-        plan.lines.parent.mkdir(parents=True, exist_ok=True)
-        with plan.lines.open("wb") as file:
-            yield file
-    else:
-        yield sys.stdout.buffer if plan.to_stdout else None
+def _batches(sources: Iterable[Input], size: int) -> Iterator[list[Input]]:
+    """Each video alone, and images together as far as `size` and MOST_PIXELS allow."""
+    batch: list[Input] = []
+    for source in sources:
+        is_full = len(batch) == size or sum(one.pixels for one in [*batch, source]) > MOST_PIXELS
+        if batch and (is_full or source.is_video or batch[0].is_video):
+            yield batch
+            batch = []
+        batch.append(source)
+    if batch:
+        yield batch
+
+
+def _progress(step: str, frames: Iterable[Prediction] | None = None, total: int | None = None) -> tqdm:
+    return tqdm(frames, step, total, unit="frame", leave=False, disable=None)
+
+
+def _line(source: Input, fields: Mapping[str, object]) -> bytes:
+    return json.dumps(
+        {"source": str(source.path), **fields}, separators=(",", ":")
+    ).encode()  # orjson refuses odd names
+
+
+def _marked(png: bytes) -> bytes:
+    chunk = io.BytesIO()
+    putchunk(chunk, b"tEXt", b"Software\0" + OVERLAY_MARK.encode())
+    return png[:PNG_HEADER] + chunk.getvalue() + png[PNG_HEADER:]

@@ -1,17 +1,23 @@
 """Predictions as plain arrays in an npz file, with NaN where a part is absent."""
 
 import io
-from collections.abc import Sequence
-from typing import Any
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from handhold.results import Prediction
+from handhold.arrays import Ints
+from handhold.results import Interaction, Prediction
+from handhold.timeline import Slots, frame_times, hand_id
 
 # The shape of each number field. A key in the file is the part's name and the field's, as in `hand_joints`.
 SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
-    "camera": {"intrinsics": (4,)},
     "hand": {
         "confidence": (),
         "joints": (21, 3),
@@ -23,30 +29,88 @@ SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "object": {"confidence": (), "rotation": (3, 3), "translation": (3,), "vertices": (1000, 3)},
     "contact": {"min_distance": (), "max_penetration": (), "mean_penetration": (), "area": ()},
 }
+IN_MEMORY = 2**20  # bytes of each key; the rest waits in a temporary file
+
+_Arrays = dict[str, NDArray[Any]]
+_ABSENT = Interaction(None, None, None)
 
 
-def to_npz(predictions: Prediction | Sequence[Prediction]) -> bytes:
-    """One prediction's arrays, or a sequence's, stacked along a first axis. No key needs pickle."""
-    frames = [predictions] if isinstance(predictions, Prediction) else predictions
-    rows = [_arrays(frame) for frame in frames]
-    arrays: dict[str, Any] = rows[0]
-    if not isinstance(predictions, Prediction):
-        arrays = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
-    arrays |= {f"faces_{frame.hand.side}": frame.hand.faces for frame in frames if frame.hand}
-    arrays |= {f"faces_{frame.object.name}": frame.object.faces for frame in frames if frame.object}
+def to_npz(predictions: Prediction | Sequence[Prediction], *, times: ArrayLike | None = None) -> bytes:
+    """The file of `write_npz`."""
     file = io.BytesIO()
-    np.savez(file, **arrays)
+    write_npz(file, predictions, times=times)
     return file.getvalue()
 
 
-def _arrays(prediction: Prediction) -> dict[str, NDArray[Any]]:
-    arrays: dict[str, NDArray[Any]] = {
-        f"{part}_{field}": np.full(shape, getattr(getattr(prediction, part), field, np.nan), np.float32)
+def write_npz(
+    file: Path | IO[bytes],
+    predictions: Prediction | Sequence[Prediction],
+    *,
+    times: ArrayLike | None = None,
+    numbers: Ints | None = None,
+) -> None:
+    """One prediction's arrays, or a sequence's, stacked along a first axis. No key needs pickle.
+
+    Each key of the main hand has a twin, as in `others_hand_joints`, with a further axis for the other hands.
+    `times` (T,) and `numbers` (T,) become the keys `time` and `frame`. One frame at a time is in memory.
+    """
+    frames = [predictions] if isinstance(predictions, Prediction) else predictions
+    first_axis = () if isinstance(predictions, Prediction) else (len(frames),)
+    whole: _Arrays = {} if numbers is None else {"frame": numbers}
+    if times is not None:
+        whole["time"] = frame_times(len(frames), None, times)
+    columns, longest_name = 0, 1
+    for frame in frames:
+        columns = max(columns, len(frame.others))
+        whole |= {f"faces_{hand.side}": hand.faces for hand in frame.hands}
+        for held in (part.object for part in frame.interactions if part.object):
+            whole[f"faces_{held.name}"], longest_name = held.faces, max(longest_name, len(held.name))
+
+    with ExitStack() as stack:
+        stacked: dict[str, IO[bytes]] = {}
+        scratch = str(file.parent) if isinstance(file, Path) else None
+        for row in _rows(frames, columns, f"U{longest_name}"):
+            for key, values in row.items():
+                if key not in stacked:
+                    stacked[key] = stack.enter_context(SpooledTemporaryFile(IN_MEMORY, dir=scratch))
+                    header = {"descr": values.dtype.str, "fortran_order": False, "shape": first_axis + values.shape}
+                    np.lib.format.write_array_header_1_0(stacked[key], header)
+                stacked[key].write(values.tobytes())
+        for key, values in whole.items():
+            stacked[key] = io.BytesIO()
+            np.save(stacked[key], values)
+        with ZipFile(file, "w") as archive:
+            for key, array in stacked.items():
+                with array, archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                    array.seek(0)
+                    shutil.copyfileobj(array, entry)
+
+
+def _rows(frames: Sequence[Prediction], columns: int, name_type: str) -> Iterator[_Arrays]:
+    """Each frame's arrays. A further hand keeps its column for as long as it is one."""
+    slots, absent = Slots(), _arrays(_ABSENT, 0, name_type)
+    for frame in frames:
+        main, *others = (_arrays(part, place, name_type) for place, part in enumerate(frame.interactions))
+        taken = slots.assign([(int(other["hand_id"]), None) for other in others])
+        row = {"camera_intrinsics": np.array(frame.camera.intrinsics, np.float32)} | main
+        for key, blank in absent.items():
+            row[f"others_{key}"] = values = np.repeat(blank[None], columns, axis=0)
+            for column, other in zip(taken, others, strict=True):
+                values[column] = other[key]
+        yield row
+
+
+def _arrays(interaction: Interaction, place: int, name_type: str) -> _Arrays:
+    hand, held = interaction.hand, interaction.object
+    arrays: _Arrays = {
+        f"{part}_{field}": np.full(shape, getattr(getattr(interaction, part), field, np.nan), np.float32)
         for part, fields in SHAPES.items()
         for field, shape in fields.items()
     }
     return arrays | {
-        "hand_side": np.array(prediction.hand.side if prediction.hand else ""),
-        "object_name": np.array(prediction.object.name if prediction.object else ""),
-        "contact_touching": prediction.touching > 0 if prediction.hand else np.zeros(778, bool),
+        "hand_id": np.array(hand_id(hand, place) if hand else 0, np.int32),
+        "hand_side": np.array(hand.side if hand else "", "U5"),
+        "object_id": np.array(held.id if held else 0, np.int32),
+        "object_name": np.array(held.name if held else "", name_type),
+        "contact_touching": interaction.touching > 0 if hand else np.zeros(778, bool),
     }

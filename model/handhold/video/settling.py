@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
@@ -16,6 +17,7 @@ from handhold.pipeline.given_depth import shift_to
 from handhold.results import Contact, Prediction
 
 DEEPEST = 0.005  # metres of penetration that are left alone
+DEEPER = 0.002  # metres beyond the unsmoothed frames' penetration that are left alone too
 
 
 @cache
@@ -30,15 +32,22 @@ def is_spoilt(smoothed: Contact, before: Sequence[Contact]) -> bool:
     if not before or np.mean([contact.in_contact for contact in before]) <= 0.5:
         return False
     usual = np.median([contact.max_penetration for contact in before])
-    return not smoothed.in_contact or bool(smoothed.max_penetration > max(DEEPEST, usual + 0.002))
+    return not smoothed.in_contact or bool(smoothed.max_penetration > max(DEEPEST, usual + DEEPER))
 
 
-def settled(prediction: Prediction, template: Template, wrist_depth: float | None) -> Prediction:
-    """The hand on the object's surface. The contact is left for the caller to measure again."""
+def settled(
+    prediction: Prediction, template: Template, wrist_depth: float | None, object_fixed: bool = False
+) -> Prediction:
+    """The main hand on its object's surface. The contact is left for the caller to measure again.
+
+    With `object_fixed`, as when another hand holds it too, the hand alone moves.
+    """
     hand, held, (model, settle) = prediction.hand, prediction.object, _hand()
     assert hand and held
     vertices, pose = settle(hand.vertices, ObjectEstimate(0, 1, held.rotation, held.translation), template, np.inf)
-    shift = shift_to(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2])) if wrist_depth else 0
+    shift: Floats = held.translation - pose.translation if object_fixed else np.zeros(3)
+    if wrist_depth:
+        shift = shift_to(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2]))
     joints = hand.joints + model.regressor @ (vertices + shift - hand.vertices)
     places, rotation = prediction.camera.project(joints), wrist_rotation(joints, hand.side)
     moved = pose.translation + shift - held.translation

@@ -1,0 +1,55 @@
+"""What a sequence of predictions has and a single one lacks: times, and hands that are known again."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from handhold.arrays import Floats
+from handhold.errors import InputError
+from handhold.results import Hand
+
+
+@dataclass(frozen=True)
+class TrackedHand(Hand):
+    id: int  # counts from 1 within one video, and stays with one hand for as long as it is in view
+
+
+def hand_id(hand: Hand, place: int) -> int:
+    """A tracked hand's id. Any other is known only by its `place` in `Prediction.interactions`."""
+    return hand.id if isinstance(hand, TrackedHand) else place + 1
+
+
+def frame_times(count: int, fps: float | None, times: ArrayLike | None) -> Floats:
+    """The seconds (count,) of each frame: `times` if they are given, and otherwise evenly spaced at `fps`."""
+    if times is None:
+        if fps is None or not 0 < fps < np.inf:
+            raise InputError("invalid_option", f"Give `times`, or an `fps` above zero; got {fps}.", "fps")
+        return np.arange(count) / fps
+    seconds = np.asarray(times, np.float64)
+    if seconds.shape != (count,) or not np.isfinite(seconds).all() or (np.diff(seconds) <= 0).any():
+        raise InputError("invalid_option", f"`times` must be {count} rising numbers, one for each frame.", "times")
+    return seconds
+
+
+class Slots:
+    """Numbers the things in each frame of a sequence from 0, for a format's columns or nodes.
+
+    A thing keeps its slot while it stays. A new one takes the first free slot that was made for its kind.
+    """
+
+    def __init__(self) -> None:
+        self.kinds: list[Hashable] = []  # of each slot
+        self._taken: dict[tuple[int, Hashable], int] = {}
+
+    def assign(self, things: Sequence[tuple[int, Hashable]]) -> list[int]:
+        """The slot of each of the next frame's things, which are an id and a kind."""
+        self._taken = {thing: slot for thing, slot in self._taken.items() if thing in things}
+        for thing in things:
+            if thing not in self._taken:
+                fitting = (slot for slot, kind in enumerate(self.kinds) if kind == thing[1])
+                self._taken[thing] = next((s for s in fitting if s not in self._taken.values()), len(self.kinds))
+                if self._taken[thing] == len(self.kinds):
+                    self.kinds.append(thing[1])
+        return [self._taken[thing] for thing in things]
