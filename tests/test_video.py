@@ -232,7 +232,7 @@ def test_bad_timing_is_refused(timing):
         Scripted([NOTHING] * 3).track(**timing)
 
 
-def test_steady_motion_stays_steady_in_a_file_with_uneven_times(tmp_path):
+def test_steady_motion_stays_steady_and_on_time_in_a_file_with_uneven_times(tmp_path):
     times = np.r_[np.arange(12) / 30, 0.4 + np.arange(8) / 6]
     truth = [bare(0.3 * time - 0.3) for time in times]
     write_video(tmp_path / "uneven.mp4", [np.full((16, 16, 3), 12 * i, np.uint8) for i in range(20)], times=times)
@@ -243,7 +243,11 @@ def test_steady_motion_stays_steady_in_a_file_with_uneven_times(tmp_path):
 
     video = Video(tmp_path / "uneven.mp4")
     seen = [*truth[:14], NOTHING, *truth[15:]]
-    assert np.abs(joints(track(Reading(seen, truth), video, video.fps)) - joints(truth)).max() < 0.0002
+    result = track(Reading(seen, truth), video, video.fps)
+    assert np.abs(joints(result) - joints(truth)).max() < 0.0002
+    for fps, expected in [(None, times), (video.fps, times), (2 * video.fps, times / 2)]:
+        assert np.allclose(replay(to_animated_glb(result, fps), "hand")[0], expected)
+    assert np.allclose(np.load(io.BytesIO(to_npz(pickle.loads(pickle.dumps(result)))))["time"], times)
 
 
 def test_stretches_join_without_a_seam_and_only_they_are_in_memory(monkeypatch):

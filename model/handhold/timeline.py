@@ -1,6 +1,7 @@
 """What a sequence of predictions has and a single one lacks: times, and hands that are known again."""
 
-from collections.abc import Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from handhold.arrays import Floats
 from handhold.errors import InputError
-from handhold.results import Hand
+from handhold.results import Hand, Prediction
+
+DEFAULT_FPS = 30.0  # where nothing tells the rate
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,43 @@ def hand_id(hand: Hand, place: int) -> int:
     return hand.id if isinstance(hand, TrackedHand) else place + 1
 
 
-def frame_times(count: int, fps: float | None, times: ArrayLike | None) -> Floats:
-    """The seconds (count,) of each frame: `times` if they are given, and otherwise evenly spaced at `fps`."""
+class Timed(ABC):
+    """Frames, or their predictions, that know their own times."""
+
+    fps: float  # the mean rate
+
+    @property
+    @abstractmethod
+    def times(self) -> Floats:
+        """Each frame's seconds (T,), which rise strictly."""
+
+
+class TimedPredictions(list[Prediction], Timed):
+    def __init__(self, predictions: Iterable[Prediction], times: Floats, fps: float | None) -> None:
+        super().__init__(predictions)
+        self._times, self.fps = times, fps or mean_rate(times)
+
+    @property
+    def times(self) -> Floats:
+        return self._times
+
+
+def mean_rate(times: Floats) -> float:
+    """Frames a second."""
+    return float((len(times) - 1) / (times[-1] - times[0])) if len(times) > 1 else DEFAULT_FPS
+
+
+def frame_times(count: int, fps: float | None, times: ArrayLike | None, frames: object = None) -> Floats:
+    """The seconds (count,) of each frame: `times`, or else those of `frames` if it is `Timed`, or else even steps.
+
+    An `fps` other than their own speeds `Timed` frames up or slows them down.
+    """
+    is_timed = times is not None or isinstance(frames, Timed)
+    if not (is_timed if fps is None else 0 < fps < np.inf):
+        raise InputError("invalid_option", f"Give `times`, or an `fps` above zero; got {fps}.", "fps")
     if times is None:
-        if fps is None or not 0 < fps < np.inf:
-            raise InputError("invalid_option", f"Give `times`, or an `fps` above zero; got {fps}.", "fps")
-        return np.arange(count) / fps
+        own, rate = (frames.times, frames.fps) if isinstance(frames, Timed) else (np.arange(count), 1.0)
+        times = own / ((fps or rate) / rate)
     seconds = np.asarray(times, np.float64)
     if seconds.shape != (count,) or not np.isfinite(seconds).all() or (np.diff(seconds) <= 0).any():
         raise InputError("invalid_option", f"`times` must be {count} rising numbers, one for each frame.", "times")

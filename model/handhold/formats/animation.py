@@ -12,7 +12,7 @@ from handhold.formats.glb import TO_GLTF, add_camera, add_object_mesh, hand_colo
 from handhold.formats.gltf import Gltf
 from handhold.geometry.triangles import vertex_normals
 from handhold.results import Hand, HeldObject, Interaction, Prediction
-from handhold.timeline import Slots, frame_times, hand_id
+from handhold.timeline import Slots, frame_times, hand_id, mean_rate
 
 TOLERANCE = 0.0002  # metres that any vertex may be off in any frame
 COARSE_TOLERANCE = 0.0009  # and once there are FINE_COMPONENTS, for viewers slow down with each
@@ -23,13 +23,13 @@ CHUNK = 256  # hands whose shapes are in memory together
 def to_animated_glb(
     predictions: Sequence[Prediction], fps: float | None = None, *, times: ArrayLike | None = None
 ) -> bytes:
-    """One key frame for each prediction, in the axes of `to_glb`: evenly spaced at `fps`, or at `times` in seconds.
+    """One key frame for each prediction, in the axes of `to_glb`, at the seconds that `frame_times` gives.
 
     A hand's node follows its wrist, and morph targets bend its fingers; its colour shows how often each vertex
     touches. Further hands and objects get their own nodes (`hand_2`, `object_2`), whose scale is 0 while they are
     absent. A node that is free is used again for the same side or the same name.
     """
-    animation = _Animation(frame_times(len(predictions), fps, times))
+    animation = _Animation(frame_times(len(predictions), fps, times, predictions))
     gltf, first = animation.gltf, predictions[0]
     add_camera(gltf, first.camera)
     hand_slots, object_slots = Slots(), Slots()
@@ -49,9 +49,7 @@ def to_animated_glb(
         animation.add_node("object", slot, node, add_object_mesh(gltf, node.first_object))
     if animation.channels:
         gltf.add("animations", name="video", channels=animation.channels, samplers=animation.samplers)
-    span = animation.times[-1] - animation.times[0]
-    mean_fps = fps or (float((len(predictions) - 1) / span) if span else None)
-    return gltf.to_bytes({"model": first.model, "camera": first.camera, "fps": mean_fps})
+    return gltf.to_bytes({"model": first.model, "camera": first.camera, "fps": fps or mean_rate(animation.times)})
 
 
 class _Node:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from handhold.arrays import Ints
 from handhold.results import Interaction, Prediction
-from handhold.timeline import Slots, frame_times, hand_id
+from handhold.timeline import Slots, Timed, frame_times, hand_id
 
 # The shape of each number field. A key in the file is the part's name and the field's, as in `hand_joints`.
 SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
@@ -52,13 +52,13 @@ def write_npz(
     """One prediction's arrays, or a sequence's, stacked along a first axis. No key needs pickle.
 
     Each key of the main hand has a twin, as in `others_hand_joints`, with a further axis for the other hands.
-    `times` (T,) and `numbers` (T,) become the keys `time` and `frame`. One frame at a time is in memory.
+    `times` (T,), or the predictions' own, and `numbers` (T,) become `time` and `frame`. Frames are read one by one.
     """
     frames = [predictions] if isinstance(predictions, Prediction) else predictions
     first_axis = () if isinstance(predictions, Prediction) else (len(frames),)
     whole: _Arrays = {} if numbers is None else {"frame": numbers}
-    if times is not None:
-        whole["time"] = frame_times(len(frames), None, times)
+    if times is not None or isinstance(frames, Timed):
+        whole["time"] = frame_times(len(frames), None, times, frames)
     columns, longest_name = 0, 1
     for frame in frames:
         columns = max(columns, len(frame.others))

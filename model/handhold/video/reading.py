@@ -14,13 +14,13 @@ from av.stream import Disposition
 
 from handhold.arrays import Floats, Ints, Pixels
 from handhold.errors import InputError
+from handhold.timeline import DEFAULT_FPS, Timed
 
 # A closed list: some of FFmpeg's other readers open further files or URLs (playlists), or take text for a video.
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,ivf,nut,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 DECODING_ORDER_ONLY = ("avi", "asf")  # They stamp packets in the order of decoding, not of showing.
 SKIPS_SILENTLY = ("matroska,webm",)  # Its reader goes on at the next intact cluster, and raises no error.
 LONGEST_HEADER = 256  # bytes between two packets of such a file, if nothing was skipped
-DEFAULT_FPS = 30.0
 END_SLACK = 0.1  # seconds by which a whole file may end before its header says
 SAME_FRAME = 0.75  # of the shortest interval; a packet this near to a frame is part of it, as a second field is
 LISTED_FRAMES = 8  # in a message
@@ -33,7 +33,7 @@ class _Contents:
     loss: str | None
 
 
-class Video:
+class Video(Timed):
     """A file's RGB frames (H, W, 3) as a player shows them: upright, and stretched until their pixels are square.
 
     Each iteration decodes them again, so they never fill the memory. Damaged frames are left out; see `loss`.

@@ -18,7 +18,7 @@ from handhold.errors import InputError
 from handhold.images import ImageSource
 from handhold.options import Box, Options, parse_options
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, Prediction
-from handhold.timeline import TrackedHand, frame_times, hand_id
+from handhold.timeline import Timed, TimedPredictions, TrackedHand, frame_times, hand_id
 from handhold.video.association import associate
 from handhold.video.reading import Video
 from handhold.video.settling import is_spoilt, settled
@@ -50,10 +50,14 @@ def track(
     fps: float | None = None,
     batch_size: int = 8,
     on_frames: Callable[[int], object] = lambda count: None,
+    *,
+    times: ArrayLike | None = None,
     **options: Any,
-) -> list[Prediction]:
-    """All of `iter_track`, as a list."""
-    return list(iter_track(model, frames, fps, batch_size, on_frames, **options))
+) -> TimedPredictions:
+    """All of `iter_track`, as a list that knows its `times`."""
+    predictions = list(iter_track(model, frames, fps, batch_size, on_frames, times=times, **options))
+    own_rate = frames.fps if isinstance(frames, Timed) else None
+    return TimedPredictions(predictions, frame_times(len(predictions), fps, times, frames), fps or own_rate)
 
 
 def iter_track(
@@ -80,7 +84,7 @@ def iter_track(
         raise TypeError("The frames are read at least twice: pass a Video or a list, not an iterator.")
     if batch_size < 1:
         raise InputError("invalid_option", f"`batch_size` must be above zero; got {batch_size}.", "batch_size")
-    if times is None and (fps is not None or not isinstance(frames, Video)):
+    if times is None and (fps is not None or not isinstance(frames, Timed)):
         frame_times(0, fps, None)  # Refuse a bad rate before the work, not after it.
     checked = parse_options(options, list(model.objects))
     with ExitStack() as stack:
@@ -90,9 +94,7 @@ def iter_track(
         predict_remaining(model, frames, seen, replace(_widened(checked), hand_box=None), batch_size, on_frames)
         if not seen:
             return
-        if times is None and isinstance(frames, Video):
-            times = frames.times * (frames.fps / fps if fps else 1)
-        yield from _Tracking(model, frames, seen, frame_times(len(seen), fps, times), checked).results()
+        yield from _Tracking(model, frames, seen, frame_times(len(seen), fps, times, frames), checked).results()
 
 
 def predict_remaining(
