@@ -13,6 +13,7 @@ from clips import damage, ramp, record
 from grasps import TEMPLATES
 from handhold.client import Client
 from handhold.errors import HandholdError
+from handhold.images import load_image
 from handhold.video import Video, write_video
 from handhold_app.cli import app
 from handhold_app.offline import run
@@ -180,6 +181,14 @@ def test_a_batch_keeps_to_the_pixel_budget(predict, monkeypatch):
     write_video("wide.mp4", ramp(2), 10)
     assert predict("photos wide.mp4 --no-track").exit_code == 0
     assert sizes == [2, 1, 1, 1]
+
+
+def test_a_file_that_does_not_fit_in_memory_costs_that_file_only(predict, monkeypatch):
+    monkeypatch.setattr(run, "load_image", lambda path: bytes(2**60) if path.name == "10.png" else load_image(path))
+    assert predict("photos -o out").exit_code == 1
+    codes = [line.get("error", {}).get("code") for line in lines(Path("out/predictions.jsonl").read_text())]
+    assert codes == [None, "out_of_memory", None]
+    assert files("out") == ["2.JPG.glb", "2.JPG.png", "more/2.JPG.glb", "more/2.JPG.png", "predictions.jsonl"]
 
 
 @pytest.fixture

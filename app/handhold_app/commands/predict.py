@@ -86,8 +86,8 @@ def predict(
         options = parse_options(given, list(source.objects))
         run = Run(source, plan, options, batch_size, track, mesh, (source.info, url, mano, precision))
         run.start()
-    whole = sum(not outcome.problem for outcome in run.outcomes)
-    in_part = sum(outcome.predicted for outcome in run.outcomes) - whole
+    whole = sum(not outcome.problem for outcome in run.outcomes.values())
+    in_part = sum(outcome.predicted for outcome in run.outcomes.values()) - whole
     if output or whole < len(inputs):
         done = f"Predicted {whole} of {len(inputs)} files" + f", and part of {in_part} more" * bool(in_part)
         typer.echo(f"{done}; the results are in {output}." if output else f"{done}.", err=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,14 +56,15 @@ class Partial:
         draft.write_text(json.dumps(asdict(outcome)))
         draft.replace(draft.with_name(_OUTCOME))
 
-    def publish(self, any_predicted: bool) -> None:
-        """Move every result to its place, and remove the folder. If this is interrupted, it can be done again."""
-        if not any_predicted and (old := next(filter(Path.exists, self._plan.targets), None)):
+    def publish(self, predicted: Collection[Input]) -> None:
+        """Move the results to their places, and remove the folder. If this is interrupted, it can be done again."""
+        if not predicted and (old := next(filter(Path.exists, self._plan.targets), None)):
             self._remove()
             raise HandholdError(f"Nothing could be predicted, so {old} is left as it is.")
         moves = [
             (self.draft(source, kind), target)
             for source, files in self._plan.files.items()
+            if source in predicted
             for kind, target in files.items()
         ]
         if self._plan.lines:

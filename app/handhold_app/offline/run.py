@@ -39,7 +39,7 @@ class Run:
     tracking: bool
     mesh: bool
     model_settings: object  # whatever tells this model's answers from another's
-    outcomes: list[Outcome] = field(default_factory=list, init=False)
+    outcomes: dict[Input, Outcome] = field(default_factory=dict, init=False)
     _partial: Partial | None = field(default=None, init=False)
 
     def start(self) -> None:
@@ -55,7 +55,7 @@ class Run:
                     self._attempt(batch)
                     bar.update(len(batch))
             if self._partial:
-                self._partial.publish(any(outcome.predicted for outcome in self.outcomes))
+                self._partial.publish({source for source, outcome in self.outcomes.items() if outcome.predicted})
         except BrokenPipeError:
             raise  # As after `| head`; typer ends quietly.
         except OSError as error:
@@ -72,18 +72,23 @@ class Run:
         return outcome is not None
 
     def _attempt(self, batch: Sequence[Input]) -> None:
+        """If the batch fails, each of its unfinished inputs is tried alone."""
         try:
             if batch[0].is_video:
                 return self._video(batch[0])
             predictions = self.model.predict([source.path for source in batch], **asdict(self.options))
-        except InputError as error:
-            if len(batch) == 1:
-                return self._finish(batch[0], (), error, predicted=False)
-            for source in batch:
-                self._attempt([source])
-        else:
             for source, prediction in zip(batch, predictions, strict=True):
                 self._write_image(source, prediction)
+            return
+        except InputError as error:
+            failure = error.with_traceback(None)  # Its frames hold the batch's pixels.
+        except MemoryError:
+            failure = InputError("out_of_memory", "There is not enough memory for this file. Scale it down.")
+        if len(batch) == 1:
+            return self._finish(batch[0], (), failure, predicted=False)
+        for source in batch:
+            if source not in self.outcomes:
+                self._attempt([source])
 
     def _write_image(self, source: Input, prediction: Prediction) -> None:
         for kind, path in self._drafts(source):
@@ -154,7 +159,7 @@ class Run:
         self._note(source, outcome)
 
     def _note(self, source: Input, outcome: Outcome) -> None:
-        self.outcomes.append(outcome)
+        self.outcomes[source] = outcome
         if outcome.problem:
             tqdm.write(f"{source.path}: {outcome.problem}", sys.stderr)
 
