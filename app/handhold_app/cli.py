@@ -11,6 +11,7 @@ from handhold_app.commands.build_hand import build_hand
 from handhold_app.commands.build_material import build_material
 from handhold_app.commands.build_objects import build_objects
 from handhold_app.commands.evaluate import evaluate
+from handhold_app.commands.everyday import label, train_detection
 from handhold_app.commands.export import export
 from handhold_app.commands.import_checkpoint import import_checkpoint
 from handhold_app.commands.predict import predict
@@ -24,6 +25,8 @@ app.command()(serve)
 app.command()(predict)
 app.command("import")(import_checkpoint)
 app.command()(train)
+app.command()(label)
+app.command()(train_detection)
 app.command()(evaluate)
 app.command()(export)
 app.command()(quantize)

@@ -32,3 +32,9 @@ def configure_logging(level: str) -> None:
     # These two quote what they parse, which is the user's upload.
     for name in ("PIL", "python_multipart"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def show_steps() -> None:
+    """For a long command: print each step of training as a plain line."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger("handhold.training").setLevel(logging.INFO)

@@ -1,6 +1,5 @@
 """`handhold add-object`: teach the model the user's own object."""
 
-import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold_app.logs import show_steps
 
 
 def add_object(
@@ -28,8 +28,7 @@ def add_object(
 
     from handhold.training.add_object import bundles
 
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
-    logging.getLogger(bundles.__name__).setLevel(logging.INFO)
+    show_steps()
     name = name or "_".join(mesh.stem.split())
     output, device = output or Path(f"model-{name}"), "cuda" if torch.cuda.is_available() else "cpu"
     addition = bundles.Addition(mesh, name, units, minutes, backgrounds=backgrounds, device=device)

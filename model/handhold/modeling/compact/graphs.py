@@ -1,13 +1,15 @@
 """The compact network's stages as serving sees them: named arrays in, named arrays out, batch first."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
-from handhold.modeling.compact.config import HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE
+from handhold.modeling.compact.config import DETECTOR_SIZE, HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE, VERIFIER_SIZE
 from handhold.modeling.compact.grasp_stage import Pair
-from handhold.modeling.compact.network import CompactNetwork, ObjectNetwork
+from handhold.modeling.compact.network import CompactNetwork, DetectionNetwork, ObjectNetwork
 from handhold.modeling.layers.rotations import evenly_spread
 
 Named = dict[str, Tensor]
@@ -16,6 +18,14 @@ Named = dict[str, Tensor]
 def _image(pixels: Tensor) -> Tensor:
     """From uint8 (B, H, W, 3)."""
     return pixels.permute(0, 3, 1, 2).float() / 255
+
+
+def _detect(network: DetectionNetwork, inputs: Named) -> Named:
+    return {"maps": network.detector(_image(inputs["image"]))}
+
+
+def _verify(network: DetectionNetwork, inputs: Named) -> Named:
+    return dict(network.verifier(_image(inputs["image"]))._asdict())
 
 
 def _locate(network: CompactNetwork, inputs: Named) -> Named:
@@ -34,24 +44,27 @@ def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
     return dict(network.grasp(Pair(**inputs))._asdict())
 
 
+DETECTION_GRAPHS: dict[str, Callable[[DetectionNetwork, Named], Named]] = {"detect": _detect, "verify": _verify}
 OBJECT_GRAPHS: dict[str, Callable[[ObjectNetwork, Named], Named]] = {"object": _object, "grasp": _grasp}
 GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"locate": _locate, "hand": _hand, **OBJECT_GRAPHS}
 
 
+def _example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:
+    coarse = torch.rand(batch, 3, 12, 12, generator=generator)
+    return (interpolate(coarse, size, mode="bilinear") * 255).byte().permute(0, 2, 3, 1).contiguous()
+
+
+def example_crops(batch: int) -> dict[str, Named]:
+    """Seeded inputs for each of `DETECTION_GRAPHS`."""
+    generator, sizes = torch.Generator().manual_seed(batch), {"detect": DETECTOR_SIZE, "verify": VERIFIER_SIZE}
+    return {graph: {"image": _example_image(size, batch, generator)} for graph, size in sizes.items()}
+
+
 @torch.no_grad()
 def example_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
-    """Seeded inputs for each graph."""
+    """Seeded inputs for each of `GRAPHS`."""
     generator = torch.Generator().manual_seed(batch)
-
-    def image(size: int) -> Tensor:
-        coarse = torch.rand(batch, 3, 12, 12, generator=generator)
-        return (
-            (torch.nn.functional.interpolate(coarse, size, mode="bilinear") * 255)
-            .byte()
-            .permute(0, 2, 3, 1)
-            .contiguous()
-        )
-
+    image = partial(_example_image, batch=batch, generator=generator)
     tan = torch.linspace(0.1, 0.3, batch)
     prior = 30 * torch.randn(batch, len(network.grasp.templates), generator=generator)
     hand, held = (

@@ -84,19 +84,23 @@ class GraspStage(nn.Module):
         self.register_buffer("regressor", torch.zeros(21, 778))
 
     def forward(self, pair: Pair) -> Grasp:
+        def pick(table: Tensor) -> Tensor:
+            # Indexing exports as GatherND, which before ONNX Runtime 1.31 reads freed memory in a CUDA graph.
+            return table.index_select(0, pair.object_number)
+
         full_precision = torch.autocast(pair.hand_tan.device.type, enabled=False)
         with full_precision:
             joints = self.regressor @ pair.hand_vertices
             hand_factor, object_factor, gap = join_depths(pair, joints.mean(1).norm(dim=1))
             vertices = pair.hand_vertices * hand_factor[:, None, None]
             translation = pair.object_translation * object_factor[:, None]
-            template, to_hand = self.templates[pair.object_number], pair.object_to_hand.mT
+            template, to_hand = pick(self.templates), pair.object_to_hand.mT
             arms = template @ pair.object_rotation.mT
             centre = vertices.mean(1, keepdim=True)
             origin = (translation[:, None] @ to_hand - centre) / UNIT
             hand_places, object_arms = (vertices - centre) / UNIT, arms @ to_hand / UNIT
             object_places = origin + object_arms
-            normals = self.template_normals[pair.object_number] @ pair.object_rotation.mT @ to_hand
+            normals = pick(self.template_normals) @ pair.object_rotation.mT @ to_hand
             seen = arms + pair.object_translation[:, None]
             hand_pixels = vertices[..., :2] / (vertices[..., 2:] * pair.hand_tan[:, None, None])
             object_pixels = seen[..., :2] / (seen[..., 2:] * pair.object_tan[:, None, None])
@@ -129,7 +133,7 @@ class GraspStage(nn.Module):
             Nodes(
                 self.object_input(torch.cat(object_inputs, 2)) + for_object,
                 object_places,
-                self.template_neighbours.long()[pair.object_number],
+                pick(self.template_neighbours.long()),
             ),
         )
         with full_precision:

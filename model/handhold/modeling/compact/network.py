@@ -1,20 +1,22 @@
-"""The `compact` network: four stages, with crops taken between them."""
+"""The `compact` network: six stages, with crops taken between them."""
 
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
+from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.grasp_stage import NEIGHBOURS, GraspStage
 from handhold.modeling.compact.hand_stage import HandStage
 from handhold.modeling.compact.locator import Locator
 from handhold.modeling.compact.object_stage import ObjectStage
+from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.layers.graph import neighbour_table
+from handhold.modeling.weights import read_weights
 
 GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # how unlearnt tensors' names end
 
@@ -50,12 +52,19 @@ class CompactNetwork(ObjectNetwork):
         self.hand = HandStage()
 
 
+class DetectionNetwork(nn.Module):
+    """The stages that find hands. They learn from photographs, apart from the others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.detector, self.verifier = HandDetector(), HandVerifier()
+
+
 _Network = TypeVar("_Network", bound=ObjectNetwork)
 
 
 def _load(kind: type[_Network], weights: Path) -> _Network:
-    saved = load_file(weights)
-    state = {name.removeprefix("network."): value for name, value in saved.items() if name.startswith("network.")}
+    state = read_weights(weights)
     network = kind(len(state["grasp.templates"]))
     network.load_state_dict(state)
     return network.eval()
@@ -69,3 +78,9 @@ def load_network(weights: Path) -> CompactNetwork:
 def load_added(weights: Path) -> ObjectNetwork:
     """The stages of one added object, ready for inference."""
     return _load(ObjectNetwork, weights)
+
+
+def load_detection(weights: Path) -> DetectionNetwork:
+    network = DetectionNetwork()
+    network.load_state_dict(read_weights(weights))
+    return network.eval()

@@ -95,11 +95,13 @@ class ObjectStage(nn.Module):
         summary = self.summary(torch.cat([context, self.layout(features[-1]).flatten(1), seen, 5 * tan[:, None]], 1))
         summary = summary * (1 + late_gain)
         candidates = self.candidates(summary).float()
-        centres = self.patch_centres[number]
+        centres = self.patch_centres.index_select(0, number)
         radius = centres.square().sum(2).amax(1).sqrt()
         centres = centres / radius[:, None, None]
         if guess is None:
-            guess, _ = self._corrected(self.rotations[candidates.argmax(1)], centres, sightings, summary)
+            guess, _ = self._corrected(
+                self.rotations.index_select(0, candidates.argmax(1)), centres, sightings, summary
+            )
         rotation, outputs = self._corrected(guess, centres, sightings, summary)
         direction = torch.cat([0.2 * outputs[:, :2] * tan[:, None], torch.ones_like(tan[:, None])], 1)
         translation = direction * (radius / tan * (0.2 * outputs[:, 2] + 0.2).exp())[:, None]

@@ -1,7 +1,7 @@
-"""Load published weights into the mobile encoder."""
+"""Load published weights into our modules."""
 
 import zipfile
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +9,51 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn.functional import linear
 
+from handhold.modeling.compact.config import VERIFIER_SIZE
+from handhold.modeling.compact.detector import PalmTrunk
+from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 
 IMAGENET_MODEL = "timm/efficientnet_lite0.ra_in1k"
+PALM_FILE = "mediapipe/modules/palm_detection/palm_detection_full.tflite"
 LANDMARK_FILE = "mediapipe/modules/hand_landmark/hand_landmark_full.tflite"
 
 
 def _units(encoder: MobileEncoder) -> list[ConvNorm]:
     return [module for module in encoder.modules() if isinstance(module, ConvNorm)]
+
+
+def _tflite_layers(wheel: Path, member: str) -> list[list[Tensor]]:
+    """The weights of each layer that has any, in the order in which they run and in PyTorch's layout."""
+    import tflite
+
+    with zipfile.ZipFile(wheel) as archive:
+        model = tflite.Model.GetRootAsModel(archive.read(member), 0)
+    graph, constants, layers = model.Subgraphs(0), {}, []
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        kind = tflite.opcode2name(model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode())
+        inputs = operator.InputsAsNumpy()
+        if kind == "DEQUANTIZE":
+            tensor = graph.Tensors(inputs[0])
+            values = model.Buffers(tensor.Buffer()).DataAsNumpy().view(np.float16).reshape(tensor.ShapeAsNumpy())
+            constants[operator.Outputs(0)] = torch.tensor(values).float()
+        elif kind.endswith("CONV_2D"):
+            order = (0, 3, 1, 2) if kind == "CONV_2D" else (3, 0, 1, 2)
+            layers.append([constants[inputs[1]].permute(order), constants[inputs[2]]])
+        elif kind == "FULLY_CONNECTED":
+            layers.append([constants[inputs[1]], constants[inputs[2]]])
+        elif kind == "PRELU":
+            layers.append([constants[inputs[1]].flatten()])
+    return layers
+
+
+def palm_trunk(wheel: Path) -> PalmTrunk:
+    """MediaPipe's palm detector without its anchors' scores and boxes."""
+    trunk = PalmTrunk()
+    layers = [layer for layer in _tflite_layers(wheel, PALM_FILE) if len(layer[0]) % 32 == 0]
+    trunk.load_state_dict(dict(zip(trunk.state_dict(), chain.from_iterable(layers), strict=True)))
+    return trunk
 
 
 def imagenet_encoder() -> MobileEncoder:
@@ -35,49 +70,21 @@ def imagenet_encoder() -> MobileEncoder:
     return encoder.eval()
 
 
-@dataclass(frozen=True)
-class LandmarkNetwork:
-    """MediaPipe's hand landmark network, for 224 px crops whose fingers point down.
+def landmark_verifier(wheel: Path) -> HandVerifier:
+    """A verifier around MediaPipe's hand landmark network, for crops whose fingers point down.
 
     TensorFlow pads a strided convolution on the far side and PyTorch on the near one, so turning the kernels and
     the image by half a turn gives the same numbers.
     """
-
-    encoder: MobileEncoder
-    outputs: dict[str, tuple[Tensor, Tensor]]
-
-    @staticmethod
-    def from_wheel(wheel: Path) -> "LandmarkNetwork":
-        import tflite
-
-        with zipfile.ZipFile(wheel) as archive:
-            model = tflite.Model.GetRootAsModel(archive.read(LANDMARK_FILE), 0)
-        graph = model.Subgraphs(0)
-        constants, convolutions, outputs, source = {}, [], {}, {}
-        for operator in map(graph.Operators, range(graph.OperatorsLength())):
-            kind = tflite.opcode2name(model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode())
-            inputs, output = operator.InputsAsNumpy(), operator.Outputs(0)
-            if kind == "DEQUANTIZE":
-                tensor = graph.Tensors(inputs[0])
-                values = model.Buffers(tensor.Buffer()).DataAsNumpy().view(np.float16).reshape(tensor.ShapeAsNumpy())
-                constants[output] = torch.tensor(values).float()
-            elif kind.endswith("CONV_2D"):
-                order = (0, 3, 1, 2) if kind == "CONV_2D" else (3, 0, 1, 2)
-                convolutions.append((constants[inputs[1]].permute(order).flip(2, 3), constants[inputs[2]]))
-            elif kind == "FULLY_CONNECTED":
-                source[output] = (constants[inputs[1]], constants[inputs[2]])
-            elif kind == "LOGISTIC":
-                source[output] = source[inputs[0]]
-        outputs = {name: source[graph.Outputs(i)] for i, name in enumerate(["landmarks", "presence", "right"])}
-        encoder = MobileEncoder(24, 64)
-        for unit, (weight, bias) in zip(_units(encoder), convolutions, strict=True):
-            unit.conv.weight.data[:], unit.norm.bias.data[:] = weight, bias
-            unit.norm.weight.data.fill_((1 + unit.norm.eps) ** 0.5)
-        return LandmarkNetwork(encoder.eval(), outputs)
-
-    @torch.no_grad()
-    def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Landmarks (B, 21, 2) from −1 to 1, and the chances (B,) that there is a hand and that it is a right one."""
-        pooled = self.encoder(crops)[1]
-        landmarks, presence, right = (linear(pooled, *layer) for layer in self.outputs.values())
-        return 1 - landmarks.view(-1, 21, 3)[..., :2] / 112, presence[:, 0].sigmoid(), right[:, 0].sigmoid()
+    verifier, layers = HandVerifier(), _tflite_layers(wheel, LANDMARK_FILE)
+    for unit, (weight, bias) in zip(_units(verifier.encoder), layers[:-4], strict=True):
+        unit.conv.weight.data[:], unit.norm.bias.data[:] = weight.flip(2, 3), bias
+        unit.norm.weight.data.fill_((1 + unit.norm.eps) ** 0.5)
+    right, presence, (weight, bias), _ = layers[-4:]
+    planar, half = torch.arange(len(bias)) % 3 < 2, VERIFIER_SIZE / 2
+    weights, biases = map(
+        torch.cat, zip(presence, right, [-weight[planar] / half, 1 - bias[planar] / half], strict=True)
+    )
+    verifier.head.landmarks.load_state_dict({"weight": weights, "bias": biases})
+    verifier.head.correct.weight.data *= 0.1
+    return verifier.eval()

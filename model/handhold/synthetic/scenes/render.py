@@ -37,7 +37,7 @@ class Scenes:
     def tensors(self) -> list[Tensor]:
         return [getattr(self, field.name) for field in fields(self)]
 
-    def __getitem__(self, rows: Tensor | slice) -> "Scenes":
+    def __getitem__(self, rows: Tensor | slice | int) -> "Scenes":
         return Scenes(*(tensor[rows] for tensor in self.tensors()))
 
 

@@ -1,0 +1,52 @@
+"""Samples that are costly to make, such as a frozen network's features, kept on disk."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+from tqdm import tqdm
+
+from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
+from handhold.training import checkpoint
+from handhold.training.checkpoint import Progress
+from handhold.training.optimizer import has_bfloat16
+
+BATCH, CHUNK = 8, 256  # samples that are made at once, and that share a file
+Samples = dict[str, Tensor]  # the first axis counts the samples
+
+
+def frozen(encoder: MobileEncoder) -> MobileEncoder:
+    """A copy for inference alone: its norms are folded, and it is in bfloat16 where that is quick."""
+    copy = deepcopy(encoder).eval()
+    for unit in [module for module in copy.modules() if isinstance(module, ConvNorm)]:
+        unit.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
+        unit.add_module("norm", nn.Identity())
+    dtype = torch.bfloat16 if has_bfloat16(copy.mean.device) else torch.float32
+    return copy.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+class FeatureCache:
+    """Holds at least `count` samples of `make`. Only the files that `folder` lacks are made; all are memory-mapped."""
+
+    def __init__(self, folder: Path, make: Callable[[np.random.Generator, int], Samples], count: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = [folder / f"{start:07}.safetensors" for start in range(0, count, CHUNK)]
+        for path in tqdm([path for path in paths if not path.exists()], "features", mininterval=10):
+            rng = np.random.default_rng([1, int(path.stem)])
+            batches = [make(rng, BATCH) for _ in range(0, min(count, CHUNK), BATCH)]
+            checkpoint.save(path, {name: torch.cat([b[name] for b in batches]) for name in batches[0]}, Progress())
+        self._chunks = [load_file(path) for path in paths]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Samples:
+        """Random samples, in single precision."""
+        rows = []
+        for number in rng.integers(len(self._chunks), size=count):
+            chunk = self._chunks[number]
+            row = int(rng.integers(len(next(iter(chunk.values())))))
+            rows.append({name: values[row] for name, values in chunk.items()})
+        return {name: torch.stack([row[name].float() for row in rows]) for name in rows[0]}
