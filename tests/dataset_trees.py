@@ -107,7 +107,8 @@ def write_dexycb(root):
             hands = f"mano_sides:\n- {'left' if index == 1 else 'right'}\nmano_calib:\n- someone_right\n"
             (folder.parent / "meta.yml").write_text(f"ycb_ids:\n- 2\n- 5\nycb_grasp_ind: 1\nnum_frames: 5\n{hands}")
             for number in range(5):
-                _, joints, translation = truth(number)
+                vertices, joints, translation = truth(number)
+                joints[4::4] = vertices[[745, 317, 444, 556, 673]]
                 wrist = joints[0] - HAND.regressor[0] @ HAND.vertices
                 if number == 1:  # no hand
                     joints = -np.ones((21, 3))

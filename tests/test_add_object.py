@@ -82,5 +82,6 @@ def test_an_added_object_overrules_a_sure_ycb_name_only_with_good_reason(odds, d
 
     backend = SimpleNamespace(run=lambda requests: [answer(*request) for request in requests])
     picture = Picture(load_image(WEB / "example.jpg"), (600, 600, 191.5, 191.5))
-    held = run_together(backend, [CompactEstimator(HAND, templates, added=1).estimate(picture, Hints())])[0].object
+    estimator = CompactEstimator(HAND, templates, Bundle.open(shipped_folder()).calibration, added=1)
+    held = run_together(backend, [estimator.estimate(picture, Hints())])[0][0].object
     assert (held and templates[held.number].name) == named

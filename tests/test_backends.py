@@ -102,7 +102,8 @@ def test_the_thread_that_records_a_graph_replays_it_for_every_caller(bundle, mon
 
 def test_float32_in_pytorch_on_cuda_is_not_tf32(bundle, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("handhold.backends.torch.load_network", lambda _: torch.nn.Identity())
+    for loader in ("load_network", "load_detection"):
+        monkeypatch.setattr(f"handhold.backends.torch.{loader}", lambda _: torch.nn.Identity())
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     torch.backends.cuda.matmul.allow_tf32 = True  # off is its default, and monkeypatch cannot restore it
     assert open_backend(bundle, "torch", "cuda").device == "cuda"

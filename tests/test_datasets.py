@@ -35,8 +35,9 @@ def mano(tmp_path):
     return ManoModel.load(write_mano(tmp_path / "MANO_RIGHT.pkl"))
 
 
-def assert_true_labels(frame, number):
+def assert_true_labels(frame, number, tips=(744, 333, 444, 555, 672)):
     vertices, joints, translation = truth(number)
+    joints[4::4] = vertices[list(tips)]
     assert (frame.side, frame.object, frame.intrinsics, frame.image.shape) == ("right", NAME, INTRINSICS, (480, 640, 3))
     labels = [frame.vertices, frame.joints, frame.wrist, frame.rotation, frame.translation]
     for label, expected in zip(labels, [vertices, joints, joints[0], ROTATION, translation], strict=True):
@@ -94,7 +95,7 @@ def test_dexycb_is_split_and_filtered_as_in_the_paper(tmp_path, mano):
     first, third = "20200709-subject-01", "20200820-subject-03"
     assert names("train") == expected(first, (0, 2, 3)) + expected(third, (0, 2, 3))
     assert (names("val"), names("test")) == (expected(first, [4]), expected(third, [4]))
-    assert_true_labels(open_dataset(root, "test", mano, TEMPLATES)[1], 4)
+    assert_true_labels(open_dataset(root, "test", mano, TEMPLATES)[1], 4, (745, 317, 444, 556, 673))
 
 
 def test_a_folder_of_photos_keeps_every_label(tmp_path, mano):

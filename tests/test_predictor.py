@@ -163,7 +163,7 @@ p = handhold.Predictor(); p.warm_up(); print(p.backend)"""
         ("hand.onnx", None, "hand.onnx"),
         (MANIFEST_FILE, None, MANIFEST_FILE),
         (MANIFEST_FILE, b"[]", "Cannot read"),
-        (MANIFEST_FILE, b'{"format": 2}', "Upgrade"),
+        (MANIFEST_FILE, b'{"format": 3}', "Upgrade"),
     ],
 )
 def test_a_damaged_bundle_is_a_clear_error(tmp_path, file, content, message):

@@ -73,12 +73,15 @@ def listed(*strategies):
     return st.tuples(*strategies).map(lambda numbers: ",".join(map(str, numbers)))
 
 
-FOCAL, CENTRE = st.floats(1, MAX_COORDINATE), st.floats(-MAX_COORDINATE, MAX_COORDINATE)
+FOCAL, CENTRE = st.floats(1000, MAX_COORDINATE), st.floats(-1000, 1000)  # within the widest lens
+BOX = listed(st.integers(-9, 0), st.integers(-9, 0), st.integers(1, 10**9), st.integers(1, 10**9))
 OPTIONS = {
     "hand": st.sampled_from(["left", "right"]),
     "object": st.sampled_from(["none", "mug", "scissors"]),
     "intrinsics": listed(FOCAL, FOCAL, CENTRE, CENTRE),
-    "box": listed(st.integers(-9, 0), st.integers(-9, 0), st.integers(1, 10**9), st.integers(1, 10**9)),
+    "box": BOX,
+    "hand_box": BOX,
+    "max_hands": st.integers(1, 8),
     "wrist_depth": st.floats(*WRIST_DEPTH_RANGE),
     "contact_threshold": st.floats(*CONTACT_THRESHOLD_RANGE),
     "format": st.sampled_from(["json", "glb", "png"]),
@@ -94,7 +97,7 @@ def test_any_valid_request_gets_a_valid_answer(server, options, width, height, f
     assert response.is_success, server.log.read_text()[-3000:]
     if options.get("format", "json") == "json":
         answer = schemas.Prediction(**response.json())  # A NaN would arrive as null, and fail here.
-        assert answer.hand or "hand" not in options
+        assert answer.hand or not {"hand", "hand_box"} & set(options)
         assert answer.object or options.get("object", "none") == "none"
 
 

@@ -63,7 +63,7 @@ def test_every_stage_learns_and_the_export_serves(material, tmp_path):
     exported_hand, exported = load_meshes(tmp_path / "bundle")
     np.testing.assert_allclose(exported_hand.vertices, 1.1 * hand.vertices)
     np.testing.assert_allclose(exported["025_mug"].vertices, templates["025_mug"].vertices)
-    before, after = (load_file(folder / WEIGHTS_FILE) for folder in (shipped_folder(), tmp_path / "bundle"))
+    before, after = (checkpoint.load(folder / WEIGHTS_FILE)[0] for folder in (shipped_folder(), tmp_path / "bundle"))
     changed = {name for name in before if name.endswith("weight") and not torch.equal(before[name], after[name])}
     for part in ("locator.encoder", "hand.lixels", "object.mask", "refiner.hand.attention", "refiner.object.middle.1"):
         assert any(part in name for name in changed), part
@@ -74,7 +74,7 @@ def test_every_stage_learns_and_the_export_serves(material, tmp_path):
 def test_tuning_the_hand_changes_only_its_heads_and_the_refinement(material, tmp_path):
     options = ["--start-from", shipped_folder(), "--minutes", 0.05, "--variety", 8, "--hand-only"]
     run(["train", "--material", material, "-o", tmp_path, *options])
-    before, after = (load_file(folder / WEIGHTS_FILE) for folder in (shipped_folder(), tmp_path))
+    before, after = (checkpoint.load(folder / WEIGHTS_FILE)[0] for folder in (shipped_folder(), tmp_path))
     assert after.keys() == {name for name in before if name.startswith("network.")}
     changed = {name for name in after if not name.endswith(GEOMETRY) and not torch.equal(before[name], after[name])}
     assert "hand" in {name.split(".")[1] for name in changed} <= {"hand", "grasp"}

@@ -1,7 +1,7 @@
 """Images in, predictions out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
@@ -15,19 +15,20 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
 from handhold.bundle.templates import load_templates
 from handhold.cameras import choose_camera
+from handhold.errors import InputError
 from handhold.geometry.contact import measure_contact
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.geometry.surface import surface_of
 from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
 from handhold.modeling.paper.config import PAPER_NAMES, RELEASED
-from handhold.options import Options, clip_box, parse_options
+from handhold.options import Box, Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
-from handhold.pipeline.crops import Picture
-from handhold.pipeline.estimates import HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.crops import Circle, Picture
+from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper import PaperEstimator
-from handhold.results import Camera, Contact, Hand, HeldObject, ModelInfo, Prediction
+from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,16 @@ class Job:
     options: Options
     camera: Camera
     box: tuple[int, int, int, int]
+
+
+def _meet(one: Box, other: Box) -> bool:
+    return bool(np.all(np.maximum(one[:2], other[:2]) < np.minimum(one[2:], other[2:])))
+
+
+def _hand_circle(hand_box: Box, crop: Box) -> Circle:
+    """Around the joints of a hand that fills `hand_box`, in the pixels of `crop`."""
+    corners = np.reshape(hand_box, (2, 2)) - crop[:2] - 0.5
+    return Circle(corners.mean(0), float(np.ptp(corners, axis=0).max()) / 2)
 
 
 class Predictor:
@@ -66,14 +77,17 @@ class Predictor:
         self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
         self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
+        templates = list(self.objects.values())
         if self.info.name in PAPER_NAMES:
             guide = Bundle.open(shipped_folder())
-            hand, objects = HandModel.load(guide.folder / HAND_FILE), load_templates(guide.folder / OBJECTS_FILE)
+            hand = HandModel.load(guide.folder / HAND_FILE)
+            objects = list(load_templates(guide.folder / OBJECTS_FILE).values())
             guiding = open_backend(guide, self.backend, self.device, self.precision)
             self._backend = JoinedBackend(self._backend, bundle.graphs, guiding)
-            self._estimator = PaperEstimator(self._hand, list(self.objects.values()), hand, list(objects.values()))
+            guessing = CompactEstimator(hand, objects, guide.calibration)
+            self._estimator = PaperEstimator(self._hand, templates, guessing, objects)
         else:
-            self._estimator = CompactEstimator(self._hand, list(self.objects.values()), bundle.added)
+            self._estimator = CompactEstimator(self._hand, templates, bundle.calibration, bundle.added)
 
     def warm_up(self) -> None:
         """Run every stage once, so that the first real request does not pay for it."""
@@ -85,7 +99,14 @@ class Predictor:
         photo = load_photo(image, reduced=parsed.box is None)
         width, height = photo.size
         camera = choose_camera(photo, parsed.intrinsics)
-        return Job(photo, parsed, camera, clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height))
+        box = clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height)
+        if parsed.hand_box:
+            parsed = replace(parsed, hand_box=clip_box(parsed.hand_box, width, height, "hand_box"))
+            if parsed.hand_box and not _meet(parsed.hand_box, box):
+                raise InputError(
+                    "invalid_option", "`hand_box` lies outside `box`, where nothing is searched.", "hand_box"
+                )
+        return Job(photo, parsed, camera, box)
 
     def run(self, jobs: Sequence[Job]) -> list[Prediction]:
         """Predict a batch. On a CPU two jobs run at once, so that one's geometry overlaps the other's network."""
@@ -114,13 +135,19 @@ class Predictor:
         options, (x0, y0, x1, y1), (fx, fy, cx, cy) = job.options, job.box, job.camera.intrinsics
         number = list(self.objects).index(options.object) if options.object in self.objects else None
         side = None if options.hand == "auto" else options.hand
-        hints = Hints(side, number, options.object == "none", options.wrist_depth, options.box is not None)
+        main_hand = _hand_circle(options.hand_box, job.box) if options.hand_box else None
+        no_object, boxed = options.object == "none", options.box is not None
+        hints = Hints(side, number, no_object, options.wrist_depth, boxed, options.max_hands, main_hand)
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
-        estimate = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)
+        estimates = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)
+        main, *others = (self._interaction(estimate, job) for estimate in estimates)
+        return Prediction(self.info, job.camera, main.hand, main.object, main.contact, others)
+
+    def _interaction(self, estimate: Estimate, job: Job) -> Interaction:
         hand = self._hand_result(estimate.hand, job.camera) if estimate.hand else None
         held = self._object_result(estimate.object) if estimate.object else None
-        contact = self.contact(hand, held, options.contact_threshold) if hand and held else None
-        return Prediction(self.info, job.camera, hand, held, contact)
+        contact = self.contact(hand, held, job.options.contact_threshold) if hand and held else None
+        return Interaction(hand, held, contact)
 
     def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
         faces = self._hand.faces if self._mano_faces is None else self._mano_faces
@@ -140,5 +167,5 @@ class Predictor:
         template = list(self.objects.values())[held.number]
         vertices = template.vertices @ held.rotation.T + held.translation
         return HeldObject(
-            template.name, held.confidence, held.rotation, held.translation, vertices, template.faces.copy()
+            template.name, held.confidence, held.rotation, held.translation, vertices, template.faces.copy(), held.id
         )

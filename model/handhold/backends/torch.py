@@ -6,10 +6,10 @@ from functools import partial
 import torch
 
 from handhold.backends.protocol import Arrays, Request, in_batches
-from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
 from handhold.errors import ModelError
-from handhold.modeling.compact.graphs import GRAPHS, OBJECT_GRAPHS, Named
-from handhold.modeling.compact.network import load_added, load_network
+from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, OBJECT_GRAPHS, Named
+from handhold.modeling.compact.network import load_added, load_detection, load_network
 from handhold.modeling.paper.config import PAPER_NAMES
 from handhold.modeling.paper.network import load_paper_network
 
@@ -35,6 +35,8 @@ class TorchBackend:
         else:
             self.networks.append(compact := load_network(bundle.folder / WEIGHTS_FILE))
             self._graphs = {name: partial(function, compact) for name, function in GRAPHS.items()}
+            self.networks.append(detection := load_detection(bundle.detection.folder / DETECTION_FILE))
+            self._graphs |= {name: partial(function, detection) for name, function in DETECTION_GRAPHS.items()}
         for number in range(1, bundle.added + 1):
             self.networks.append(added := load_added(bundle.folder / added_weights(number)))
             self._graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}

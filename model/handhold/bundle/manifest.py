@@ -3,15 +3,20 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 
+from handhold.bundle.calibration import Calibration
 from handhold.errors import ModelError
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks only what is optional: packed weights, and the detection stages
 INT8_CHECK_FILE = "int8.check"
 PRECISIONS = ("float32", "float16", "int8")
 BATCH = "batch"  # the name of the first axis of every graph's inputs
 MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
+DETECTION_FILE, CALIBRATION_FILE = "detection.safetensors", "calibration.json"
+DETECTION_GRAPHS = ("detect", "verify")
 
 
 def shipped_folder() -> Path:
@@ -58,9 +63,16 @@ class Bundle:
     folder: Path
     manifest: Manifest
 
+    @cached_property
+    def detection(self) -> "Bundle":
+        """Whose detector, verifier and calibration are used: this bundle's if it has them, else the shipped one's."""
+        return self if DETECTION_FILE in self.manifest.files else Bundle.open(shipped_folder())
+
     @property
     def graphs(self) -> list[str]:
-        return list(dict.fromkeys(name.split(".")[0] for name in self.manifest.files if name.endswith(".onnx")))
+        """All that it runs. A bundle with a hand's stage needs the detection graphs, wherever they lie."""
+        own = [name.split(".")[0] for name in self.manifest.files if name.endswith(".onnx")]
+        return list(dict.fromkeys([*own, *(DETECTION_GRAPHS if "hand" in own else ())]))
 
     @property
     def precisions(self) -> list[str]:
@@ -68,20 +80,24 @@ class Bundle:
 
     def graph_file(self, graph: str, precision: str = "float32") -> Path:
         """A graph that was not written in `precision` runs in float32."""
-        name = graph_name(graph, precision)
-        return self.folder / (name if name in self.manifest.files else graph_name(graph))
+        holder, name = self.detection if graph in DETECTION_GRAPHS else self, graph_name(graph, precision)
+        return holder.folder / (name if name in holder.manifest.files else graph_name(graph))
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration.load(self.detection.folder / CALIBRATION_FILE)
 
     @property
     def added(self) -> int:
         """How many objects, the last in `OBJECTS_FILE`, have stages of their own."""
-        return sum(name.endswith(".safetensors") for name in self.manifest.files) - 1
+        return next(number for number in count() if added_weights(number + 1) not in self.manifest.files)
 
     @staticmethod
     def seal(folder: Path, name: str, samples: int, files: list[str]) -> "Bundle":
-        """Write the manifest of `files` in `folder`. The version comes from the start of the weights' checksums."""
+        """Write the manifest of `files` in `folder`. The version is a hash of all their checksums."""
         checksums = {file: _checksum(folder / file) for file in files}
-        version = sum(int(value[:12], 16) for file, value in checksums.items() if file.endswith(".safetensors"))
-        manifest = Manifest(FORMAT, name, f"{version % 16**12:012x}", samples, checksums)
+        version = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
+        manifest = Manifest(FORMAT, name, version, samples, checksums)
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=2) + "\n")
         return Bundle(folder, manifest)
 
@@ -91,9 +107,9 @@ class Bundle:
         remedy = "Reinstall handhold, or give a folder that `handhold export` wrote."
         try:
             fields = json.loads((folder / MANIFEST_FILE).read_bytes())
-            if fields["format"] != FORMAT:
+            if fields["format"] > FORMAT:
                 raise ModelError(
-                    f"The model in {folder} has format {fields['format']}, not {FORMAT}. Upgrade handhold."
+                    f"The model in {folder} has format {fields['format']}, newer than {FORMAT}. Upgrade handhold."
                 )
             manifest = Manifest(**fields)
             damaged = [name for name, checksum in manifest.files.items() if _checksum(folder / name) != checksum]

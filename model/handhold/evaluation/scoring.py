@@ -33,7 +33,8 @@ def _hand_scores(frame: Frame, hand: Hand) -> Scores:
     scores: Scores = {}
     if frame.joints is None:
         return scores
-    for name, points, truth in [("joint", hand.joints, frame.joints), ("mesh", hand.vertices, frame.vertices)]:
+    joints = frame.joints_as_labelled(hand.joints, hand.vertices)
+    for name, points, truth in [("joint", joints, frame.joints), ("mesh", hand.vertices, frame.vertices)]:
         if truth is None:
             continue
         versions = {"_wrist": points - hand.joints[0] + frame.joints[0], "_pa": metrics.procrustes(points, truth)}

@@ -5,16 +5,21 @@ from functools import partial
 from pathlib import Path
 
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
+from handhold.bundle.manifest import CALIBRATION_FILE, DETECTION_FILE, HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
 from handhold.bundle.staging import staged_bundle
 from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
-from handhold.export.onnx_graphs import write_graph
-from handhold.modeling.compact.graphs import GRAPHS, example_inputs
-from handhold.modeling.compact.network import GEOMETRY, load_network
+from handhold.export.onnx_graphs import write_graphs
+from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_crops, example_inputs
+from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, load_detection, load_network
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
+from handhold.modeling.weights import packed
 from handhold.training import checkpoint
+from handhold.training.checkpoint import Progress
 from handhold.training.paper.export import write_bundle
+from handhold.training.runs import check_meshes
+
+EXACT = ("network.hand.encoder.", "network.hand.lixels.")  # are not packed: rounding them moves the joints
 
 
 def export(run: Path, meshes: Path, output: Path) -> float:
@@ -29,23 +34,25 @@ def export(run: Path, meshes: Path, output: Path) -> float:
         kept = {
             name: value for name, value in state.items() if name.startswith("network.") or not name.endswith(GEOMETRY)
         }
-        checkpoint.save(folder / WEIGHTS_FILE, kept, progress)
+        checkpoint.save(folder / WEIGHTS_FILE, packed(kept, EXACT), progress)
         network = load_network(folder / WEIGHTS_FILE)
         shutil.copyfile(meshes / HAND_FILE, folder / HAND_FILE)
         templates = list(load_templates(meshes / OBJECTS_FILE).values())
         if len(templates) != len(network.grasp.templates):
             counts = f"{len(templates)} objects, and the weights {len(network.grasp.templates)}"
             raise ModelError(f"{meshes} holds {counts}. Give --meshes without added objects, and add them afterwards.")
+        check_meshes(run, state, HandModel.load(meshes / HAND_FILE), templates)
         shutil.copyfile(meshes / OBJECTS_FILE, folder / OBJECTS_FILE)
-        examples = [example_inputs(network, batch) for batch in (2, 1, 3)]
-        worst = max(
-            write_graph(
-                network,
-                partial(function, network),
-                [e[graph] for e in examples],
-                folder / f"{graph}.onnx",
-                folder / WEIGHTS_FILE,
-            )
-            for graph, function in GRAPHS.items()
-        )
-    return worst
+        return write_graphs(network, GRAPHS, partial(example_inputs, network), folder / WEIGHTS_FILE)
+
+
+def export_detection(network: DetectionNetwork, progress: Progress, base: Bundle, output: Path) -> None:
+    """Write `base` with `network` as its detection stages. Its calibration stays until it is fitted again."""
+    with staged_bundle(output, base.manifest.name, base.manifest.samples) as folder:
+        for name in base.manifest.files:
+            if name.split(".")[0] not in DETECTION_GRAPHS:
+                shutil.copyfile(base.folder / name, folder / name)
+        base.calibration.save(folder / CALIBRATION_FILE)
+        state = checkpoint.halved(network.state_dict(prefix="network."))
+        checkpoint.save(folder / DETECTION_FILE, packed(state), progress)
+        write_graphs(load_detection(folder / DETECTION_FILE), DETECTION_GRAPHS, example_crops, folder / DETECTION_FILE)

@@ -3,8 +3,10 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -14,16 +16,25 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from handhold.bundle.manifest import BATCH
+from handhold.bundle.manifest import BATCH, added_graph, graph_name
 from handhold.errors import ModelError
 from handhold.export.dead_channels import without_dead_channels
 from handhold.export.deconvolution import without_deconvolutions
 from handhold.export.norms import with_folded_norms
+from handhold.export.prelu import without_prelus
+from handhold.modeling.weights import SCALE
 
 OPSET = 18  # later ones take GridSample off the GPU
 TOLERANCE = 2e-3  # of an output's largest value
-_TYPES = {"F16": TensorProto.FLOAT16, "F32": TensorProto.FLOAT, "I16": TensorProto.INT16, "I64": TensorProto.INT64}
+_TYPES = {
+    "I8": TensorProto.INT8,
+    "F16": TensorProto.FLOAT16,
+    "F32": TensorProto.FLOAT,
+    "I16": TensorProto.INT16,
+    "I64": TensorProto.INT64,
+}
 Named = dict[str, Tensor]
+_Network = TypeVar("_Network", bound=nn.Module)
 
 
 class _Graph(nn.Module):
@@ -46,17 +57,27 @@ def _link_weights(model: onnx.ModelProto, weights: Path) -> onnx.ModelProto:
         model.graph.initializer.remove(tensor)
     model = onnxscript.optimizer.optimize(model)
     graph = model.graph
-    for value in [value for value in graph.input if value.name in linked]:
-        graph.input.remove(value)
-        entry = header[value.name]
-        start, end = entry["data_offsets"]
-        tensor = graph.initializer.add(name=value.name, data_type=_TYPES[entry["dtype"]], dims=entry["shape"])
+
+    def link(name: str) -> TensorProto:
+        start, end = header[name]["data_offsets"]
+        tensor: TensorProto = graph.initializer.add(
+            name=name, data_type=_TYPES[header[name]["dtype"]], dims=header[name]["shape"]
+        )
         tensor.data_location = TensorProto.EXTERNAL
         for key, text in [("location", weights.name), ("offset", 8 + size + start), ("length", end - start)]:
             tensor.external_data.add(key=key, value=str(text))
-        if tensor.data_type != linked[value.name]:
+        return tensor
+
+    for value in [value for value in graph.input if value.name in linked]:
+        graph.input.remove(value)
+        tensor, wanted = link(value.name), linked[value.name]
+        if tensor.data_type != wanted:
             tensor.name += ".stored"
-            graph.node.insert(0, helper.make_node("Cast", [tensor.name], [value.name], to=linked[value.name]))
+            cast = value.name
+            if value.name + SCALE in header:
+                cast += ".whole"
+                graph.node.insert(0, helper.make_node("Mul", [cast, link(value.name + SCALE).name], [value.name]))
+            graph.node.insert(0, helper.make_node("Cast", [tensor.name], [cast], to=wanted))
     for value in [*graph.input, *graph.output]:
         value.type.tensor_type.shape.dim[0].dim_param = BATCH
     del graph.value_info[:], graph.metadata_props[:]
@@ -92,7 +113,7 @@ def write_graph(
         assert program is not None
         values = {name: value.cpu().numpy() for name, value in network.state_dict(prefix="network.").items()}
         model = without_dead_channels(_link_weights(program.model_proto, weights), values)
-        model = with_folded_norms(without_deconvolutions(model))
+        model = with_folded_norms(without_prelus(without_deconvolutions(model), values))
         path.write_bytes(model.SerializeToString())
         session, worst = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), 0.0
         for inputs in others:
@@ -103,3 +124,19 @@ def write_graph(
                     raise ModelError(f"In {path.name}, {name} differs from PyTorch by {difference:.2g} of its size.")
                 worst = max(worst, difference)
     return worst
+
+
+def write_graphs(
+    network: _Network,
+    graphs: Mapping[str, Callable[[_Network, Named], Named]],
+    examples: Callable[[int], dict[str, Named]],
+    weights: Path,
+    added: int = 0,
+) -> float:
+    """`write_graph` for each of `graphs`, beside `weights`. `examples` gives their inputs at a batch size."""
+    batches = [examples(size) for size in (2, 1, 3)]
+    paths = {graph: weights.with_name(graph_name(added_graph(graph, added))) for graph in graphs}
+    return max(
+        write_graph(network, partial(function, network), [batch[graph] for batch in batches], paths[graph], weights)
+        for graph, function in graphs.items()
+    )

@@ -41,7 +41,7 @@ def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
     recorder = WatchedBackend(open_backend(bundle, "onnx", "cpu"), lambda requests, _: asked.extend(requests))
     exact, held_back = Predictor(bundle.folder, recorder), list(images[::HELD_BACK])
     seen = exact.predict([image for number, image in enumerate(images) if number % HELD_BACK])
-    examples = _examples(asked)
+    examples = _examples(request for request in asked if graph_name(request[0]) in bundle.manifest.files)
     if not any(result.hand for result in seen):
         raise InputError("no_images", "No hand was found in these images. Give images of grasps.")
     expected = exact.predict(list(held_back))

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import expit
 
 from handhold.backends.protocol import Arrays
-from handhold.pipeline.hand import HandLook
-from handhold.pipeline.object import ObjectLook
+from handhold.bundle.calibration import Evidence
+from handhold.pipeline.hand import RoughHand
+from handhold.pipeline.object import RoughObject
 
 _HAND_FIELDS = ("vertices", "depth_error", "reach", "reach_error", "features", "summary")
 _OBJECT_FIELDS = ("number", "rotation", "translation", "depth_error", "features", "summary")
@@ -22,8 +23,8 @@ STRANGE = 4.5  # and at which an object that is too far is surely one
 
 @dataclass(frozen=True)
 class Pairing:
-    hand: HandLook
-    held: ObjectLook
+    hand: RoughHand
+    held: RoughObject
 
     @property
     def _gap(self) -> float:
@@ -38,7 +39,12 @@ class Pairing:
         errors = np.exp([hand["depth_error"], held["depth_error"], hand["reach_error"]]) * [1, 1, self.hand.view.tan]
         return self._gap / float(np.linalg.norm(errors))
 
-    def hand_sized_by(self, wrist_depth: float) -> HandLook:
+    @property
+    def evidence(self) -> Evidence:
+        """That the object's name is right: another thing's size would put it at another depth."""
+        return {"beside_hand": 1.0, "depth_surprise": min(abs(self.surprise), STRANGE)}
+
+    def hand_sized_by(self, wrist_depth: float) -> RoughHand:
         """The hand, resized to lie at that depth if this explains the surprise: it is then a child's, or a giant's."""
         factor, hand = wrist_depth / self.hand.joints[0, 2], self.hand
         outputs = hand.outputs | {"vertices": factor * hand.outputs["vertices"]}

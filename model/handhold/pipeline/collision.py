@@ -17,7 +17,7 @@ from handhold.pipeline.estimates import ObjectEstimate
 # hand's rotation, and each finger bone's (radians). The image fixes the object across, so the fingers give way.
 ALONG, ACROSS, WHOLE_TURN, BONE_TURN = 0.02, 0.001, 0.025, 0.13
 DENT, CLEARANCE, SOFTNESS = 0.001, 0.008, 0.002  # metres
-ROUNDS, MOST_ROWS = 4, 32
+ROUNDS = 4
 UNLIKELY = 1.3  # below this logit, most hands in the training scenes that look close do not touch
 SURE = 1.9  # the logit of touching in the training scenes, before anything is seen
 
@@ -58,14 +58,13 @@ class Settler:
                 rows, goal = np.array([nearest]), 0
             elif distance[nearest] > least - SOFTNESS:
                 break
-            rows = rows[np.argsort(distance[rows])[:: len(rows) // MOST_ROWS + 1]]
             probes, normal = near[rows], normal[rows]
             levers = (vertices[probes, None] - pivots) @ cross_matrices(normal) * self._follows[probes, :, None]
             slopes = np.hstack([-normal @ spread, levers.reshape(len(rows), -1) * self._turn_sizes]) / SOFTNESS
             wanted = (goal - distance[rows]) / SOFTNESS
             # Each round starts from the last, so that what has been pushed out is not pulled back in.
-            damping = np.eye(len(rows)) * max(1, len(rows) / 5)
-            state += np.linalg.solve(slopes @ slopes.T + damping, wanted) @ slopes
+            damping = np.eye(len(state)) * max(1, len(rows) / 5)
+            state += np.linalg.solve(slopes.T @ slopes + damping, wanted @ slopes)
             shift, turns = spread @ state[:3], cross_matrices((state[3:] * self._turn_sizes).reshape(-1, 3))
             maps = np.concatenate([turns, -turns @ pivots[..., None]], 2)
             moved = vertices + skinned(vertices, self._follows, maps)

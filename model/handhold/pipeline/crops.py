@@ -24,9 +24,28 @@ class Circle:
         centre = (places.min(0) + places.max(0)) / 2
         return Circle(centre, float(lengths(places - centre).max()))
 
+    def _common(self, other: "Circle") -> float:
+        """A quarter of the area that the squares around them share."""
+        reach, (x, y) = min(self.radius, other.radius), abs(self.centre - other.centre).tolist()
+        return math.prod(max(0, min(reach, (self.radius + other.radius - gap) / 2)) for gap in (x, y))
+
+    def overlap(self, other: "Circle") -> float:
+        """The intersection over union of the squares around them."""
+        return (common := self._common(other)) / (self.radius**2 + other.radius**2 - common)
+
+    def nesting(self, other: "Circle") -> float:
+        """The share of the smaller one's square that lies in the other's."""
+        return self._common(other) / min(self.radius, other.radius) ** 2
+
     def distance(self, other: "Circle") -> float:
         """How unlike they are: the offset in radii, or the log ratio of the radii, whichever is larger."""
         return max(float(lengths(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius)))
+
+
+def knuckle_direction(joints: Floats) -> Floats:
+    """From the wrist to the mean of the fingers' knuckles, for joints (21, 2)."""
+    direction: Floats = joints[5::4].mean(0) - joints[0]
+    return direction
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,10 @@ class Picture:
     def whole(self) -> Circle:
         """The circle inside the smallest square that holds the picture."""
         return Circle((self.size - 1) / 2, self.size.max() / 2)
+
+    def unproject(self, view: View, places: Floats) -> Floats:
+        """Our pixels (N, 2) of `places` (N, 2) from −1 to 1 across a crop through `view`."""
+        return self.project(np.column_stack([places * view.tan, np.ones(len(places))]) @ view.rotation)
 
     def project(self, points: Floats) -> Floats:
         projected: Floats = (points / points[..., 2:]) @ self.matrix[:2].T

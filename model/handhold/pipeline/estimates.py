@@ -1,20 +1,24 @@
 """What an estimator is asked, and what it finds. Metres, in the camera's frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from handhold.arrays import Floats
+from handhold.bundle.calibration import Evidence
+from handhold.pipeline.crops import Circle
 from handhold.results import Side
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user asserts."""
+    """What the user asserts. The side, the object and the depth are the main hand's."""
 
     side: Side | None = None
     object_number: int | None = None  # its place among the bundle's objects
     no_object: bool = False
     wrist_depth: float | None = None
     boxed: bool = False  # the picture is the user's own crop
+    max_hands: int = 1
+    main_hand: Circle | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class HandEstimate:
     vertices: Floats  # (778, 3)
     joints: Floats  # (21, 3)
     joint_confidence: Floats  # (21,)
+    evidence: Evidence = field(default_factory=dict)  # behind its confidence
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,13 @@ class ObjectEstimate:
     confidence: float
     rotation: Floats
     translation: Floats
+    id: int = 1
+    evidence: Evidence = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """Of one hand and its object. A picture has a list of them: the main one first, even if that is empty."""
+
     hand: HandEstimate | None
     object: ObjectEstimate | None

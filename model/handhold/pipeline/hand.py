@@ -1,61 +1,136 @@
-"""Run the hand's stage on its own crop, again where the side is in doubt or the crop was a poor one."""
+"""Find every hand in a picture: detect, verify, run the hand's stage on each, and keep those that all agree on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from handhold.arrays import Floats
 from handhold.backends.protocol import Arrays
+from handhold.bundle.calibration import Evidence, Logistic
+from handhold.geometry.vectors import lengths
 from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
-from handhold.pipeline.batching import Steps, ask
-from handhold.pipeline.crops import Circle, Picture, View
-from handhold.pipeline.detection import Sighting
+from handhold.pipeline.batching import Steps, ask, together
+from handhold.pipeline.crops import Circle, Picture, View, knuckle_direction
+from handhold.pipeline.detection import NESTED, Candidate, detect_in
 from handhold.pipeline.estimates import Hints
+from handhold.pipeline.localization import LocatedHand
+from handhold.pipeline.verification import Verified, verify, with_located
+from handhold.results import Side
 
 _SIDE_BIAS = np.log((1 - WRONG_SIDE_SHARE) / WRONG_SIDE_SHARE)
 RECROP = 0.22  # a crop this far from its result (`Circle.distance`) is taken again
-SURE = 4  # below this logit, the other side is tried too
+SURE_SIDE = 4  # below this logit, the other side is tried too
+LEAST_RADIUS = 0.055  # metres; a crop is never tighter than a fist
+PLAUSIBLE = -0.5  # the `Verified.rank` below which the hand's stage is not run
+SAME_JOINTS = 0.55  # radii; two results whose joints are on average nearer than this are of one hand
+SPARE = 2  # candidates beyond `max_hands` that go to the hand's stage, which may reject some
+MOST_LOGIT = 8.0  # beyond which a network's certainty says no more
 
 
 @dataclass(frozen=True)
-class HandLook:
+class RoughHand:
+    """The hand's stage's answer for one crop."""
+
+    verified: Verified
     view: View
     outputs: Arrays
-    confidence: float
     left: bool
     joints: Floats  # (21, 3) in the picture's camera
+    places: Floats  # (21, 2) their pixels
     circle: Circle  # around them
 
+    @property
+    def side_score(self) -> float:
+        """That the crop was mirrored the right way. A hand of the wrong side also leaves its joints less certain."""
+        return float(self.outputs["right"] / 2 - 5 * self.outputs["joint_error"].mean())
 
-def _evidence(look: HandLook) -> float:
-    """That the crop was mirrored the right way. A hand of the wrong side also leaves its joints less certain."""
-    return float(look.outputs["right"] / 2 - 5 * look.outputs["joint_error"].mean())
+    @cached_property
+    def evidence(self) -> Evidence:
+        """That this is a hand. The verifier and the hand's stage seldom agree on the joints of what is none."""
+        verified = self.verified
+        logits = {
+            "detector": verified.candidate.score,
+            "locator": verified.located.score if verified.located else 0,
+            "sure_grasp": bool(verified.located and verified.located.sure_grasp),
+            "verifier": verified.present,
+            "landmark_network": verified.landmark_present,
+            "hand_stage": self.outputs["present"],
+        }
+        return {name: min(max(float(value), -MOST_LOGIT), MOST_LOGIT) for name, value in logits.items()} | {
+            "joint_error": float(self.outputs["joint_error"].mean()),
+            "disagreement": float(np.log(0.05 + lengths(self.places - verified.joints).mean() / self.circle.radius)),
+        }
+
+    def repeats(self, other: "RoughHand") -> bool:
+        gap = lengths(self.places - other.places).mean() / max(self.circle.radius, other.circle.radius)
+        return self.circle.nesting(other.circle) > NESTED or bool(gap < SAME_JOINTS)
 
 
-def look_at_hand(regressor: Floats, picture: Picture, sighting: Sighting, hints: Hints) -> Steps[HandLook | None]:
-    def look(circle: Circle, direction: Floats, left: bool) -> Steps[HandLook]:
-        view = picture.look_at(circle, HAND_MARGIN, direction + 1e-9, left)
+class HandFinder:
+    """`presence` says from a hand's evidence whether it is one."""
+
+    def __init__(self, regressor: Floats, presence: Logistic) -> None:
+        self._regressor, self._presence = regressor, presence
+
+    def confidence(self, hand: RoughHand) -> float:
+        return self._presence.chance(hand.evidence)
+
+    def __call__(
+        self, picture: Picture, candidates: list[Candidate], located: LocatedHand, hints: Hints
+    ) -> Steps[list[RoughHand]]:
+        """The main hand, and then the others with the most confident first. All of them run side by side."""
+        hands: list[RoughHand] = []
+        if hints.main_hand:
+            pointed_out = yield from verify(picture, (yield from detect_in(picture, hints.main_hand)), None)
+            hands.append((yield from self._estimate(picture, pointed_out, hints.side)))
+            if hints.max_hands == 1:
+                return hands
+        verified = yield from together(*(verify(picture, *pair) for pair in with_located(candidates, located)))
+        verified.sort(key=lambda one: -one.rank)
+        plausible: list[Verified] = []
+        for one in verified:
+            if one.rank > PLAUSIBLE and all(one.circle.nesting(kept.circle) < NESTED for kept in plausible):
+                plausible.append(one)
+        plausible = plausible if hints.side else plausible[: hints.max_hands + SPARE]
+        rough = yield from together(*(self._estimate(picture, one, None) for one in plausible))
+        for hand in sorted(rough, key=self.confidence, reverse=True):
+            if self.confidence(hand) >= self._presence.threshold and not any(map(hand.repeats, hands)):
+                hands.append(hand)
+        if hints.side and not hints.main_hand:
+            hands = yield from self._led_by(hints.side, picture, hands, verified, located)
+        return hands[: hints.max_hands]
+
+    def _led_by(
+        self, side: Side, picture: Picture, hands: list[RoughHand], verified: list[Verified], located: LocatedHand
+    ) -> Steps[list[RoughHand]]:
+        """With a hand of `side` first. If none is seen, the best hand is one; if there is no hand, the best guess."""
+        for hand in hands:
+            if hand.left == (side == "left"):
+                return [hand, *(other for other in hands if other is not hand)]
+        best = hands[0].verified if hands else next(iter(verified), None)
+        best = best or (yield from verify(picture, located.candidate, None))
+        return [(yield from self._estimate(picture, best, side)), *hands[1:]]
+
+    def _run(self, picture: Picture, verified: Verified, circle: Circle, down: Floats, left: bool) -> Steps[RoughHand]:
+        view = picture.look_at(circle, HAND_MARGIN, down + 1e-9, left)
         outputs = yield from ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
-        joints = regressor @ outputs["vertices"] @ view.rotation
-        found = Circle.around(picture.project(joints))
-        found = Circle(found.centre, max(found.radius, 0.055 * picture.matrix[0, 0] / joints[:, 2].mean()))
-        confidence = float(expit((sighting.hand_score + outputs["present"]) / 2))
-        return HandLook(view, outputs, confidence, left, joints, found)
+        joints = self._regressor @ outputs["vertices"] @ view.rotation
+        around = Circle.around(places := picture.project(joints))
+        radius = max(around.radius, LEAST_RADIUS * picture.matrix[0, 0] / joints[:, 2].mean())
+        return RoughHand(verified, view, outputs, left, joints, places, replace(around, radius=radius))
 
-    if hints.side is None and sighting.hand_score < -5:
-        return None
-    circle, direction = sighting.hand, sighting.hand_direction
-    best = yield from look(circle, direction, hints.side == "left" if hints.side else sighting.right_score < 0)
-    head_start = abs(sighting.right_score) / 2
-    if hints.side is None and best.outputs["right"] - _SIDE_BIAS + head_start < SURE:
-        other = yield from look(circle, direction, not best.left)
-        if _evidence(other) - _evidence(best) > head_start:
-            best = other
-    places = picture.project(best.joints)
-    pointing = places[5::4].mean(0) - places[0]
-    length = np.linalg.norm(pointing)
-    askew = length > 0.5 * best.circle.radius and best.view.rotation[1, :2] @ pointing < 0.8 * length
-    if askew or best.circle.distance(circle) > RECROP:
-        best = yield from look(best.circle, pointing, best.left)
-    return best if hints.side or best.confidence >= 0.5 else None
+    def _estimate(self, picture: Picture, verified: Verified, side: Side | None) -> Steps[RoughHand]:
+        """Run the hand's stage; again where the side is in doubt, or the crop was a poor one."""
+        circle, down = verified.aim
+        best = yield from self._run(picture, verified, circle, down, side == "left" if side else verified.side < 0)
+        head_start = abs(verified.side) / 2
+        if side is None and best.outputs["right"] - _SIDE_BIAS + head_start < SURE_SIDE:
+            other = yield from self._run(picture, verified, circle, down, not best.left)
+            if other.side_score - best.side_score > head_start:
+                best = other
+        length = lengths(pointing := knuckle_direction(best.places))
+        askew = length > 0.5 * best.circle.radius and best.view.rotation[1, :2] @ pointing < 0.8 * length
+        if askew or best.circle.distance(circle) > RECROP:
+            best = yield from self._run(picture, verified, best.circle, pointing, best.left)
+        return best

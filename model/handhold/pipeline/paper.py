@@ -9,9 +9,9 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
 from handhold.geometry.mirrors import MIRROR, mirrored_pose
 from handhold.modeling.paper.config import DEPTH_REACH, LIXELS, SIZE
-from handhold.pipeline.batching import Steps, ask
+from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.compact import CompactEstimator
-from handhold.pipeline.confidence import NEAR, chance_within
+from handhold.pipeline.confidence import chance_near
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper_crop import box_around, crop_matrix, from_lixels, squared, whole_box
@@ -19,31 +19,40 @@ from handhold.results import Side
 
 
 class PaperEstimator:
-    """A guide, the compact model with its own meshes, supplies whatever the hints leave out."""
+    """A guide, the compact model with its own templates, supplies whatever the hints leave out."""
 
     def __init__(
-        self, hand: HandModel, templates: list[Template], guide_hand: HandModel, guide_templates: list[Template]
+        self, hand: HandModel, templates: list[Template], guide: CompactEstimator, guide_templates: list[Template]
     ) -> None:
         self._regressor, self._templates = hand.regressor, templates
-        self._guide, self._guide_templates = CompactEstimator(guide_hand, guide_templates), guide_templates
+        self._guide, self._guide_templates = guide, guide_templates
         ours = {template.name: number for number, template in enumerate(templates)}
         self._from_guide = {n: ours[known.name] for n, known in enumerate(guide_templates) if known.name in ours}
         self._to_guide = {number: guides for guides, number in self._from_guide.items()}
 
-    def estimate(self, picture: Picture, hints: Hints) -> Steps[Estimate]:
+    def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         number, whole = hints.object_number, squared(whole_box(picture), picture, least=0)
         if hints.side and hints.wrist_depth and hints.boxed and (number is not None or hints.no_object):
-            return (yield from self._run(picture, whole, hints.side, number, hints.wrist_depth))
+            return [(yield from self._run(picture, whole, hints.side, number, hints.wrist_depth))]
 
         guide_hints = replace(hints, object_number=None if number is None else self._to_guide.get(number))
-        seen = yield from self._guide.estimate(picture, guide_hints)
+        main, *others = yield from self._guide.estimate(picture, guide_hints)
+        if main.hand is None and number is not None and number not in self._to_guide:
+            # Only our network knows the object, and it needs some wrist.
+            guessed, *_ = yield from self._guide.estimate(picture, replace(guide_hints, side="right"))
+            return [replace((yield from self._guided(picture, guessed, hints)), hand=None)]
+        tasks = [self._guided(picture, main, hints), *(self._guided(picture, seen, Hints()) for seen in others)]
+        estimates: list[Estimate] = yield from together(*tasks)
+        firsts = {found.object.id: found.object for found in reversed(estimates) if found.object}
+        return [replace(found, object=found.object and firsts[found.object.id]) for found in estimates]
+
+    def _guided(self, picture: Picture, seen: Estimate, hints: Hints) -> Steps[Estimate]:
+        number, whole = hints.object_number, squared(whole_box(picture), picture, least=0)
         if number is None and seen.object:
             number = self._from_guide.get(seen.object.number)
         hand, held = seen.hand, None
         if number is not None and seen.object and self._to_guide.get(number) == seen.object.number:
             held = replace(seen.object, number=number)
-        if hand is None and number is not None and held is None:  # only our network knows it, and needs some wrist
-            hand = (yield from self._guide.estimate(picture, replace(guide_hints, side="right"))).hand
         if hand is None:
             return Estimate(None, held)
 
@@ -54,8 +63,8 @@ class PaperEstimator:
         box = whole if hints.boxed else squared(box_around(picture.project(points)).clip(*whole_box(picture)), picture)
         found = yield from self._run(picture, box, hand.side, number, hints.wrist_depth or float(hand.joints[0, 2]))
         return Estimate(
-            replace(found.hand, confidence=seen.hand.confidence) if found.hand and seen.hand else None,
-            replace(found.object, confidence=held.confidence) if found.object and held else found.object,
+            replace(found.hand, confidence=hand.confidence) if found.hand else None,
+            replace(found.object, confidence=held.confidence, id=held.id) if found.object and held else found.object,
         )
 
     def _run(self, picture: Picture, box: Floats, side: Side, number: int | None, depth: float) -> Steps[Estimate]:
@@ -68,7 +77,7 @@ class PaperEstimator:
         vertices, joints = (from_lixels(points, matrix, depth) for points in (lixels, self._regressor @ lixels))
         lixel_size = np.r_[SIZE * depth / matrix.diagonal()[:2], 2 * DEPTH_REACH] / LIXELS
         spread = np.abs(self._regressor) @ np.linalg.norm(found["spread"] * lixel_size, axis=1)
-        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, chance_within(NEAR, spread))
+        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, chance_near(spread))
         if number is None:
             return Estimate(hand, None)
         pose = found["rotation"].astype(float), found["translation"] + joints[0] * depth / joints[0, 2]

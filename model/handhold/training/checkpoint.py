@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from handhold.errors import ModelError
+from handhold.modeling.weights import read_weights
 
-FORMAT = "1"
+FORMAT = 2
 CHECKPOINT_FILE = "checkpoint.safetensors"  # everything that resuming needs
 
 
@@ -30,7 +31,7 @@ def halved(state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def save(path: Path, tensors: dict[str, Tensor], progress: Progress) -> None:
     partial = path.with_suffix(".partial")
-    metadata = {"format": FORMAT, "progress": json.dumps(asdict(progress))}
+    metadata = {"handhold": json.dumps({"format": FORMAT, **asdict(progress)})}  # several keys are written in any order
     save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, partial, metadata)
     partial.replace(path)
 
@@ -40,6 +41,7 @@ def load(path: Path) -> tuple[dict[str, Tensor], Progress]:
         raise ModelError(f"{path} does not exist. Give the folder of a training run or of a model bundle.")
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-    if metadata.get("format") != FORMAT:
-        raise ModelError(f"{path} was not written by this version of `handhold train`.")
-    return load_file(path), Progress(**json.loads(metadata["progress"]))
+    fields = json.loads(metadata["progress"] if metadata.get("format") == "1" else metadata.get("handhold", "{}"))
+    if fields.pop("format", FORMAT) != FORMAT or not fields:
+        raise ModelError(f"{path} was not written by this or an earlier version of `handhold train`.")
+    return read_weights(path, ""), Progress(**fields)

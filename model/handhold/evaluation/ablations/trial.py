@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 
 from handhold.backends import open_backend
 from handhold.backends.joined import JoinedBackend
@@ -21,6 +20,7 @@ from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.surface import surface_of
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, GraspStage, Pair
 from handhold.modeling.compact.network import set_meshes
+from handhold.modeling.weights import read_weights
 from handhold.options import Options
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator, Finish
@@ -49,13 +49,10 @@ class Trial:
     def __init__(self, bundle: Bundle, finish: Finish = Finish.SETTLED, attention: bool = True) -> None:
         hand, self.templates = HandModel.load(bundle.folder / HAND_FILE), load_templates(bundle.folder / OBJECTS_FILE)
         self._names, templates = list(self.templates), list(self.templates.values())
-        self._estimator = CompactEstimator(hand, templates, bundle.added, finish)
+        self._estimator = CompactEstimator(hand, templates, bundle.calibration, bundle.added, finish)
         self._backend = open_backend(bundle, "auto", "cpu")
         if not attention:
-            saved = load_file(bundle.folder / WEIGHTS_FILE)
-            state = {
-                key.removeprefix("ablation."): value for key, value in saved.items() if key.startswith("ablation.")
-            }
+            state = read_weights(bundle.folder / WEIGHTS_FILE, "ablation.")
             if not state:
                 raise ModelError(f"The model in {bundle.folder} was trained without --ablation.")
             templates = templates[: len(templates) - bundle.added]
@@ -74,7 +71,7 @@ class Trial:
                 wrist_depth=float(frame.wrist[2]) if told == "wrist_depth" and frame.wrist is not None else None,
             )
             steps = self._estimator.estimate(Picture(frame.image, frame.intrinsics), hints)
-            scores.append(self._measure(frame, run_together(self._backend, [steps])[0]))
+            scores.append(self._measure(frame, run_together(self._backend, [steps])[0][0]))
         return scores
 
     def _measure(self, frame: Frame, estimate: Estimate) -> Scores:

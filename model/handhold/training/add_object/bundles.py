@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_weights
 from handhold.bundle.staging import staged_bundle
 from handhold.bundle.templates import Template, load_templates, save_templates
 from handhold.errors import InputError, ModelError
-from handhold.export.onnx_graphs import write_graph
+from handhold.export.onnx_graphs import write_graphs
 from handhold.modeling.compact.graphs import OBJECT_GRAPHS, example_inputs
 from handhold.modeling.compact.network import CompactNetwork, load_added, load_network
 from handhold.modeling.paper.config import PAPER_NAMES
@@ -70,10 +70,7 @@ def _write(base: Bundle, network: CompactNetwork, samples: int, templates: list[
         weights = folder / added_weights(number)
         state = network.object.state_dict(prefix="network.object.") | network.grasp.state_dict(prefix="network.grasp.")
         checkpoint.save(weights, checkpoint.halved(state), Progress(samples=samples))
-        examples, saved = [example_inputs(network, batch) for batch in (2, 1, 3)], load_added(weights)
-        for graph, function in OBJECT_GRAPHS.items():
-            path = folder / f"{added_graph(graph, number)}.onnx"
-            write_graph(saved, partial(function, saved), [example[graph] for example in examples], path, weights)
+        write_graphs(load_added(weights), OBJECT_GRAPHS, partial(example_inputs, network), weights, number)
 
 
 def add_object(addition: Addition, base: Bundle, output: Path) -> str:
