@@ -22,7 +22,7 @@ from handhold.pipeline.fusion import JointFusion
 from handhold.pipeline.given_depth import shift_to, tilted
 from handhold.pipeline.hand import HandFinder, RoughHand
 from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.localization import locate, locate_again, locator_maps, read_hand, read_object
+from handhold.pipeline.localization import Located, close_in, locate, locate_again, read_hand, read_object
 from handhold.pipeline.object import ObjectFinder, RoughObject
 
 
@@ -52,17 +52,25 @@ class CompactEstimator:
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         search = [] if hints.main_hand and hints.max_hands == 1 else [detect(picture, hints.max_hands)]
-        maps, *detected = yield from together(locator_maps(picture, picture.whole), *search)
-        hands = yield from self._find_hands(picture, next(iter(detected), []), read_hand(maps, picture.whole), hints)
+        whole, *detected = yield from together(locate(picture, picture.whole), *search)
+        near, seen = whole, read_hand(whole)
+        if seen.sure_grasp and search:  # its circle for a mostly hidden hand is good only from near
+            near = yield from close_in(
+                picture, whole, lambda one: read_hand(one).circle, hints.object_number, self._strangers
+            )
+        hands = yield from self._find_hands(
+            picture, next(iter(detected), []), seen if near is whole else read_hand(near), hints
+        )
         if not hands:
-            _, alone = yield from self._handled(picture, maps, None, hints)
+            _, alone = yield from self._handled(picture, whole, None, hints)
             return [Estimate(None, self._pose(alone, alone.outputs, 1) if alone else None)]
         if hints.object_number is not None and not (hints.side or hints.main_hand) and len(hands) > 1:
-            named = read_object(maps, picture.whole, None, hints.object_number).object
+            named = read_object(whole, None, hints.object_number).object
             holder = min(hands, key=lambda hand: float(lengths(hand.circle.centre - named.centre)))
             hands = [holder, *(hand for hand in hands if hand is not holder)]
         each = [hints] + [Hints(no_object=hints.no_object)] * (len(hands) - 1)
-        pairs = yield from together(*(self._handled(picture, maps, *both) for both in zip(hands, each, strict=True)))
+        starts = [near if hand.verified.located else whole for hand in hands]
+        pairs = yield from together(*(self._handled(picture, *row) for row in zip(starts, hands, each, strict=True)))
 
         # Of the hands on one thing, the first decides its pose.
         owners = [
@@ -82,14 +90,14 @@ class CompactEstimator:
         return estimates
 
     def _handled(
-        self, picture: Picture, maps: Arrays, hand: RoughHand | None, hints: Hints
+        self, picture: Picture, located: Located, hand: RoughHand | None, hints: Hints
     ) -> Steps[tuple[RoughHand | None, RoughObject | None]]:
         """The hand, perhaps resized, and the object that it handles; without a hand, any object."""
         if hints.no_object:
             return hand, None
-        told = hints.object_number
-        sighting = yield from locate(picture, maps, hand.circle if hand else None, told, self._strangers)
-        held = yield from self._find_object(picture, sighting, told)
+        told, circle = hints.object_number, hand.circle if hand else None
+        located = yield from close_in(picture, located, lambda _: circle, told, self._strangers)
+        held = yield from self._find_object(picture, read_object(located, circle, told), told)
         if hand and held and hints.wrist_depth:
             hand = Pairing(hand, held).hand_sized_by(hints.wrist_depth)
         if hand and held and told is None:

@@ -1,6 +1,8 @@
 """Read the locator's maps: which known object a hand handles, and where. It also sees the likeliest hand."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +23,11 @@ SURE_HAND = 3.0  # a logit
 OUT_OF_REACH = 2.0  # and at this, it is another hand's or nobody's
 AROUND = 1.9  # the window of a second search, in radii of the hand
 SMALL = 0.62  # a subject that fills less of the window than this is located again, in a window of its own
+
+
+class Located(NamedTuple):
+    maps: Arrays  # the locator's outputs
+    window: Circle  # that it saw
 
 
 @dataclass(frozen=True)
@@ -58,21 +65,21 @@ def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floa
     return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
 
 
-def locator_maps(picture: Picture, window: Circle) -> Steps[Arrays]:
-    return ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})
+def locate(picture: Picture, window: Circle) -> Steps[Located]:
+    return Located((yield from ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})), window)
 
 
-def read_hand(maps: Arrays, window: Circle) -> LocatedHand:
+def read_hand(located: Located) -> LocatedHand:
+    maps, window = located
     circle, shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
     right, direction = maps["hand_cells"][1].ravel() @ shares, maps["hand_circles"][3:].reshape(2, -1) @ shares
     sure_grasp = bool(maps["hand_present"] > SURE_HAND and softmax(maps["handled_name"])[-1] < 0.5)
     return LocatedHand(float(maps["hand_present"]), float(right), sure_grasp, circle, direction)
 
 
-def read_object(
-    maps: Arrays, window: Circle, hand: Circle | None, told: int | None, passed: Circle | None = None
-) -> Sighting:
+def read_object(located: Located, hand: Circle | None, told: int | None, passed: Circle | None = None) -> Sighting:
     """`told` is the number of the object that the user names. `passed` is around one that is not the handled one."""
+    maps, window = located
     cell_names, scores = softmax(maps["name_cells"]), expit(maps["handled_cells"][0])
     if told is not None and told < len(cell_names) - 1:
         scores = (scores + 0.05) * (cell_names[told] + 0.01)
@@ -91,14 +98,16 @@ def read_object(
     return Sighting(np.log(softmax(local_names if passed else (maps["handled_name"] + local_names) / 2)), held)
 
 
-def locate(picture: Picture, maps: Arrays, hand: Circle | None, told: int | None, strangers: bool) -> Steps[Sighting]:
-    """The object of `hand`, or any if there is no hand. Starts from the whole picture's `maps`, and closes in.
+def close_in(
+    picture: Picture, located: Located, hand_in: Callable[[Located], Circle | None], told: int | None, strangers: bool
+) -> Steps[Located]:
+    """Locate again in smaller windows, until one is filled by the hand that `hand_in` gives and by its object.
 
     With `strangers`, the bundle has added objects, which the locator sees only as handled things.
     """
-    window = picture.whole
-    sighting = read_object(maps, window, hand, told)
     for _ in range(2):
+        window, hand = located.window, hand_in(located)
+        sighting = read_object(located, hand, told)
         seen = told is not None or strangers or sighting.names[-1] < np.log(0.7)
         if hand and lengths(sighting.object.centre - hand.centre) > OUT_OF_REACH * (
             hand.radius + sighting.object.radius
@@ -110,12 +119,11 @@ def locate(picture: Picture, maps: Arrays, hand: Circle | None, told: int | None
         half = np.ptp(corners, axis=0).max() / 2 * (1 if seen else 1.5)
         if half > SMALL * window.radius or window.radius < 64:
             break
-        window = Circle(Circle.around(corners).centre, max(1.3 * half, 48))
-        sighting = read_object((yield from locator_maps(picture, window)), window, hand, told)
-    return sighting
+        located = yield from locate(picture, Circle(Circle.around(corners).centre, max(1.3 * half, 48)))
+    return located
 
 
 def locate_again(picture: Picture, hand: Circle, passed: Circle) -> Steps[Sighting]:
     """Look close around `hand` for another object than the one in `passed`."""
     window = Circle(hand.centre, AROUND * hand.radius)
-    return read_object((yield from locator_maps(picture, window)), window, hand, None, passed)
+    return read_object((yield from locate(picture, window)), hand, None, passed)
