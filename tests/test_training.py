@@ -17,6 +17,7 @@ from handhold.export.compact import export
 from handhold.modeling.compact.network import GEOMETRY
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
 from handhold.modeling.layers.mobile import MobileEncoder
+from handhold.modeling.weights import LEAST_PACKED
 from handhold.training import checkpoint
 from handhold.training.runs import keep_meshes, load_meshes
 from handhold.training.start import rebase
@@ -65,6 +66,7 @@ def test_every_stage_learns_and_the_export_serves(material, tmp_path):
     np.testing.assert_allclose(exported["025_mug"].vertices, templates["025_mug"].vertices)
     before, after = (checkpoint.load(folder / WEIGHTS_FILE)[0] for folder in (shipped_folder(), tmp_path / "bundle"))
     changed = {name for name in before if name.endswith("weight") and not torch.equal(before[name], after[name])}
+    changed = {name for name in changed if before[name].numel() < LEAST_PACKED}  # packing alone may change the others
     for part in ("locator.encoder", "hand.lixels", "object.mask", "refiner.hand.attention", "refiner.object.middle.1"):
         assert any(part in name for name in changed), part
     assert not any("encoder.stages.0" in name for name in changed)
@@ -75,6 +77,7 @@ def test_tuning_the_hand_changes_only_its_heads_and_the_refinement(material, tmp
     options = ["--start-from", shipped_folder(), "--minutes", 0.05, "--variety", 8, "--hand-only"]
     run(["train", "--material", material, "-o", tmp_path, *options])
     before, after = (checkpoint.load(folder / WEIGHTS_FILE)[0] for folder in (shipped_folder(), tmp_path))
+    before = checkpoint.halved(before)  # as a run stores them
     assert after.keys() == {name for name in before if name.startswith("network.")}
     changed = {name for name in after if not name.endswith(GEOMETRY) and not torch.equal(before[name], after[name])}
     assert "hand" in {name.split(".")[1] for name in changed} <= {"hand", "grasp"}
