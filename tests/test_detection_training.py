@@ -168,7 +168,7 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     assert "object.confidence" in run("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
     assert bundle.calibration != shipped.calibration and bundle.manifest.version != shipped.manifest.version
-    assert "detect.int8.onnx" not in bundle.manifest.files
+    assert "verify.int8.onnx" in shipped.manifest.files.keys() - bundle.manifest.files.keys()
     before, after = (read_weights(folder / WEIGHTS_FILE) for folder in (shipped.folder, tmp_path / "run"))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {"object.names.weight", "object.names.bias"}

@@ -20,6 +20,7 @@ from handhold.export.int8 import overflow_check, to_int8
 from handhold.predictor import Predictor
 
 HEADS = {"locate": 7}  # steps at its finest scale, where rounding would move every crop
+SLOWER_IN_INT8 = ("detect",)  # its many scalings of channels cost more in bytes than its convolutions save
 LEAST_IMAGES = 10
 HELD_BACK = 5  # one image in this many is kept for measuring
 
@@ -51,9 +52,11 @@ def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
         (folder / INT8_CHECK_FILE).write_bytes(overflow_check().SerializeToString())
         for graph, inputs in examples.items():
             model = onnx.load(bundle.graph_file(graph), load_external_data=False)
-            int8 = to_int8(model, inputs, folder, HEADS.get(graph, 0))
-            for precision, lowered in [("int8", int8), ("float16", to_float16(model))]:
-                (folder / graph_name(graph, precision)).write_bytes(lowered.SerializeToString())
+            lowered = {"float16": to_float16(model)}
+            if graph not in SLOWER_IN_INT8:
+                lowered["int8"] = to_int8(model, inputs, folder, HEADS.get(graph, 0))
+            for precision, written in lowered.items():
+                (folder / graph_name(graph, precision)).write_bytes(written.SerializeToString())
     runs, notes = {}, []
     for precision, device in [("int8", "cpu"), ("float16", "auto")]:
         try:
