@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from fake_predictor import FakePredictor
-from material_fixture import material  # noqa: F401
-from serving import server_thread
+from support.fake_predictor import FakePredictor
+from support.material_fixture import material  # noqa: F401
+from support.serving import server_thread
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 from handhold import InputError
 from handhold.attention import AttentionProbe
 from handhold.modeling.layers.attention import CrossAttention
-from serving import noise
+from support.serving import noise
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from PIL.TiffImagePlugin import IFDRational
 from handhold.cameras import assumed_intrinsics, choose_camera
 from handhold.errors import InputError
 from handhold.images import Photo, load_photo
-from serving import encode
+from support.serving import encode
 
 PHONE = {"FocalLengthIn35mmFilm": 26}
 RECORDED = {"ExifImageWidth": 4032, "ExifImageHeight": 3024}

@@ -8,11 +8,11 @@ import pytest
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
 
-from fake_predictor import fingerprint
-from grasps import TEMPLATES, grasp
 from handhold.client import Client
 from handhold.errors import InputError, ServerError
-from serving import encode, free_port, noise, wait_for
+from support.fake_predictor import fingerprint
+from support.grasps import TEMPLATES, grasp
+from support.serving import encode, free_port, noise, wait_for
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from handhold.errors import InputError
 from handhold.images import MAX_BYTES, load_image, load_photo
-from serving import encode
+from support.serving import encode
 
 Y, X = np.mgrid[:48, :64]
 PHOTO = np.stack([X * 4, Y * 5, 255 - X * 2 - Y * 2], axis=2).astype(np.uint8)  # Smooth, and like none of its turns.

@@ -18,11 +18,10 @@ from handhold.backends import open_backend
 from handhold.bundle.manifest import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.images import load_image, load_photo
 from handhold.pipeline.crops import Circle, Picture
-from handhold_app.application import WEB
-from serving import encode, needs, server_thread
+from support import ROOT
+from support.example import IMAGE, TRUTH
+from support.serving import encode, needs, server_thread
 
-ROOT = Path(__file__).parent.parent
-IMAGE, TRUTH = load_image(WEB / "example.jpg"), json.loads((ROOT / "tests/example_truth.json").read_text())
 JOINTS, (FOCAL, _, MIDDLE, _) = np.array(TRUTH["joints"]), TRUTH["intrinsics"]
 
 

@@ -13,11 +13,12 @@ from typer.testing import CliRunner
 from handhold import Predictor
 from handhold.images import load_image
 from handhold.video import Video, write_video
-from handhold_app.application import WEB
 from handhold_app.cli import app
-from serving import server_thread
+from support import ROOT
+from support.example import EXAMPLE
+from support.serving import server_thread
 
-USAGE = (Path(__file__).parent.parent / "docs/usage.md").read_text()
+USAGE = (ROOT / "docs/usage.md").read_text()
 FRAMES = 10
 
 
@@ -43,7 +44,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
     for name in ("crop.jpg", "photos/1.jpg"):
-        shutil.copy(WEB / "example.jpg", name)
+        shutil.copy(EXAMPLE, name)
     write_video("clip.mp4", [np.roll(load_image("crop.jpg"), shift, axis=1) for shift in range(FRAMES)], 30)
 
 

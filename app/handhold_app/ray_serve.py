@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 
 from handhold import Predictor
-from handhold_app.application import create_app
-from handhold_app.service import Model, Service
-from handhold_app.settings import Settings, split_origins
+from handhold_app.engine.service import Model, Service
+from handhold_app.engine.settings import Settings, split_origins
+from handhold_app.http.application import create_app
 
 
 class Arguments(BaseModel):

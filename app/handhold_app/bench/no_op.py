@@ -12,10 +12,10 @@ from handhold.options import Options
 from handhold.predictor import Job
 from handhold.results import Camera, ModelInfo, Prediction
 from handhold_app.bench.connection import HOST
-from handhold_app.logs import configure_logging
-from handhold_app.server import run
-from handhold_app.service import Service
-from handhold_app.settings import Settings
+from handhold_app.engine.logs import configure_logging
+from handhold_app.engine.service import Service
+from handhold_app.engine.settings import Settings
+from handhold_app.http.server import run
 
 _JOB = Job(Photo(np.zeros((1, 1, 3), np.uint8)), Options(), Camera(1, 1, (1, 1, 0, 0), True), (0, 0, 1, 1))
 

@@ -21,10 +21,10 @@ from handhold.results import Prediction
 from handhold.video import Model, Video, iter_track, write_video
 from handhold.video.spool import Spool
 from handhold.video.tracking import predict_remaining
+from handhold_app.engine.settings import Settings
 from handhold_app.offline.inputs import Input
 from handhold_app.offline.outputs import OVERLAY_MARK, Format, Plan
 from handhold_app.offline.partial import Outcome, Partial
-from handhold_app.settings import Settings
 
 MOST_PIXELS = Settings.max_decoded_pixels  # in one batch, as in the server
 PNG_HEADER = 33  # bytes of the signature and the first chunk

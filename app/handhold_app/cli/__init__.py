@@ -1,0 +1,52 @@
+"""The `handhold` command."""
+
+import sys
+
+import typer
+
+from handhold.errors import HandholdError
+from handhold_app.cli.add_object import add_object
+from handhold_app.cli.bench import bench
+from handhold_app.cli.build_hand import build_hand
+from handhold_app.cli.build_material import build_material
+from handhold_app.cli.build_objects import build_objects
+from handhold_app.cli.evaluate import evaluate
+from handhold_app.cli.everyday import label, train_detection
+from handhold_app.cli.export import export
+from handhold_app.cli.import_checkpoint import import_checkpoint
+from handhold_app.cli.predict import predict
+from handhold_app.cli.quantize import quantize
+from handhold_app.cli.serve import serve
+from handhold_app.cli.study import study
+from handhold_app.cli.train import train
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+app.command()(predict)
+app.command("import")(import_checkpoint)
+app.command()(train)
+app.command()(label)
+app.command()(train_detection)
+app.command()(evaluate)
+app.command()(export)
+app.command()(quantize)
+app.command()(add_object)
+app.command()(bench)
+app.command()(study)
+app.command()(build_material)
+app.command()(build_hand)
+app.command()(build_objects)
+
+
+@app.callback()
+def handhold() -> None:
+    """Hand mesh, object pose and contact from one RGB photograph."""
+
+
+def main() -> None:
+    try:
+        app()
+    except HandholdError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: this command needs {error.name}. Install handhold with its `train` or `assets` extra.")

@@ -1,1 +1,0 @@
-"""One module for each command. Heavy imports stay inside the command functions."""

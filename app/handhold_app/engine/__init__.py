@@ -1,0 +1,1 @@
+"""Admission, the batching queue, metrics and settings. Nothing here knows of HTTP."""

@@ -1,0 +1,1 @@
+"""The routes, and what stands between them and the socket."""

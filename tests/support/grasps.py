@@ -1,0 +1,50 @@
+"""Predictions of known geometry, built from the shipped hand and templates."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import load_templates
+from handhold.geometry.contact import measure_contact
+from handhold.geometry.skeleton import wrist_rotation
+from handhold.geometry.surface import surface_of
+from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
+from support import ROOT
+
+WEIGHTS = ROOT / "weights"
+HAND = HandModel.load(WEIGHTS / "hand.npz")
+TEMPLATES = load_templates(WEIGHTS / "objects.npz")
+CAMERA = Camera(320, 240, (400.0, 410.0, 150.0, 125.0), assumed=False)
+BACK_TO_CAMERA = Rotation.from_euler("x", 180, degrees=True)
+PALM_TO_CAMERA = Rotation.from_euler("z", 180, degrees=True)
+
+
+def surface(name):
+    return surface_of(TEMPLATES[name])
+
+
+def contact(hand, held, threshold=0.005):
+    pose = held.rotation, held.translation
+    return measure_contact(hand.vertices, hand.faces, HAND.parts, surface(held.name), *pose, threshold)
+
+
+def make_hand(vertices, side="right", confidence=0.9, camera=CAMERA):
+    joints = HAND.regressor @ vertices
+    faces = HAND.faces if side == "right" else HAND.faces[:, ::-1]
+    rotation = wrist_rotation(joints, side)
+    return Hand(side, confidence, joints, camera.project(joints), np.full(21, 0.8), rotation, vertices, faces, "open")
+
+
+def make_object(name, rotation, translation, confidence=0.8):
+    template = TEMPLATES[name]
+    vertices = template.vertices @ rotation.T + translation
+    return HeldObject(name, confidence, rotation, np.asarray(translation), vertices, template.faces)
+
+
+def grasp(turn=BACK_TO_CAMERA, wrist=(0.0, 0.09, 0.55), name="006_mustard_bottle", side="right", camera=CAMERA):
+    """A flat hand whose palm rests on an object. `turn` and `wrist` place the wrist's frame before the camera."""
+    mirror = (1, 1, 1) if side == "right" else (-1, 1, 1)
+    hand = make_hand(turn.apply(HAND.vertices * mirror) + wrist, side, camera=camera)
+    across = Rotation.from_euler("zy", [113, 90], degrees=True)
+    held = make_object(name, (turn * across).as_matrix(), turn.apply([0, 0.095, -0.04]) + wrist)
+    return Prediction(ModelInfo("test", "1"), camera, hand, held, contact(hand, held))
