@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from handhold.arrays import Floats, Pixels
-from handhold.backends.joined import JoinedBackend
+from handhold.backends import JoinedBackend
 from handhold.backends.torch import TorchBackend
 from handhold.errors import InputError
 from handhold.formats import palette

@@ -22,8 +22,7 @@ from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
-from handhold.geometry.contact import measure_contact
-from handhold.geometry.surface import surface_of
+from handhold.geometry.contact import measure_contact, surface_of
 from handhold.images import ImageSource, load_photo
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
 

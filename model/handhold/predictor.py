@@ -7,21 +7,15 @@ from typing import overload
 
 import numpy as np
 
-from handhold.backends import open_backend
-from handhold.backends.joined import JoinedBackend
-from handhold.backends.protocol import Backend
-from handhold.backends.two_threads import TwoThreads
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, Bundle, shipped_folder
-from handhold.bundle.templates import load_templates
+from handhold.backends import Backend, JoinedBackend, TwoThreads, open_backend
+from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.cameras import choose_camera
 from handhold.errors import InputError
-from handhold.geometry.contact import measure_contact
+from handhold.geometry.contact import measure_contact, surface_of
 from handhold.geometry.skeleton import wrist_rotation
-from handhold.geometry.surface import surface_of
 from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
-from handhold.modeling.paper.config import PAPER_NAMES, RELEASED
+from handhold.modeling.registry import model_spec
 from handhold.options import Box, Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
@@ -67,27 +61,23 @@ class Predictor:
     ) -> None:
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
-        self.objects = load_templates(bundle.folder / OBJECTS_FILE)
-        self._hand = HandModel.load(bundle.folder / HAND_FILE)
+        spec = model_spec(bundle.manifest.name)
+        self.objects, self._hand = bundle.templates, bundle.hand
         self._parts = self._hand.parts
         self._mano_faces = load_mano_faces(Path(mano)) if mano else None
-        if self._mano_faces is None and self.info.name == RELEASED.name:
+        if self._mano_faces is None and spec.mano_topology:
             self._mano_faces = self._hand.faces
         self._backend = open_backend(bundle, backend, device, precision) if isinstance(backend, str) else backend
         self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
         self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
-        templates = list(self.objects.values())
-        if self.info.name in PAPER_NAMES:
+        if spec.needs_guide:
             guide = Bundle.open(shipped_folder())
-            hand = HandModel.load(guide.folder / HAND_FILE)
-            objects = list(load_templates(guide.folder / OBJECTS_FILE).values())
-            guiding = open_backend(guide, self.backend, self.device, self.precision)
-            self._backend = JoinedBackend(self._backend, bundle.graphs, guiding)
-            guessing = CompactEstimator(hand, objects, guide.calibration)
-            self._estimator = PaperEstimator(self._hand, templates, guessing, objects)
+            guide_backend = open_backend(guide, self.backend, self.device, self.precision)
+            self._backend = JoinedBackend(self._backend, bundle.graphs, guide_backend)
+            self._estimator = PaperEstimator(bundle, guide)
         else:
-            self._estimator = CompactEstimator(self._hand, templates, bundle.calibration, bundle.added)
+            self._estimator = CompactEstimator.from_bundle(bundle)
 
     def warm_up(self) -> None:
         """Run every stage once, so that the first real request does not pay for it."""

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from handhold import ModelError
 from handhold.backends import open_backend
-from handhold.backends.onnx_bound import CPU, CUDA, BoundGraph
+from handhold.backends.onnx import CPU, CUDA, BoundGraph
 from handhold.bundle.manifest import BATCH, Bundle
 
 
@@ -103,7 +103,7 @@ def test_the_thread_that_records_a_graph_replays_it_for_every_caller(bundle, mon
 def test_float32_in_pytorch_on_cuda_is_not_tf32(bundle, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     for loader in ("load_network", "load_detection"):
-        monkeypatch.setattr(f"handhold.backends.torch.{loader}", lambda _: torch.nn.Identity())
+        monkeypatch.setattr(f"handhold.modeling.compact.graphs.{loader}", lambda _: torch.nn.Identity())
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     torch.backends.cuda.matmul.allow_tf32 = True  # off is its default, and monkeypatch cannot restore it
     assert open_backend(bundle, "torch", "cuda").device == "cuda"

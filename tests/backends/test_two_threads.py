@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from handhold.backends.two_threads import TwoThreads
+from handhold.backends import TwoThreads
 
 
 def test_results_keep_their_order():

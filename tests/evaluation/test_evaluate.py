@@ -18,7 +18,7 @@ from handhold.evaluation import metrics
 from handhold.evaluation.protocol import predict_frames
 from handhold.evaluation.scoring import Scorer
 from handhold.formats import to_dict
-from handhold.geometry.surface import Surface
+from handhold.geometry.contact import Surface
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
 from handhold_app.cli import app
 from support import SHARED

@@ -11,9 +11,8 @@ from torch import nn
 from typer.testing import CliRunner
 
 from handhold import InputError, ModelError, Predictor
-from handhold.backends import open_backend
-from handhold.backends.onnx_bound import BoundGraph
-from handhold.backends.protocol import in_batches
+from handhold.backends import in_batches, open_backend
+from handhold.backends.onnx import BoundGraph
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.deviation import distances
 from handhold.export.onnx_graphs import write_graph

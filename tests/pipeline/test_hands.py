@@ -11,8 +11,7 @@ import skimage.data
 from PIL import Image
 
 from handhold import InputError, Predictor
-from handhold.backends import open_backend
-from handhold.backends.watched import WatchedBackend
+from handhold.backends import WatchedBackend, open_backend
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.pipeline.hand import HandFinder
 from handhold.training import checkpoint

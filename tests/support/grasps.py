@@ -5,9 +5,8 @@ from scipy.spatial.transform import Rotation
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import load_templates
-from handhold.geometry.contact import measure_contact
+from handhold.geometry.contact import measure_contact, surface_of
 from handhold.geometry.skeleton import wrist_rotation
-from handhold.geometry.surface import surface_of
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
 from support import ROOT
 

@@ -9,11 +9,12 @@ from scipy.spatial.transform import Rotation
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
+from handhold.geometry.contact import Surface
 from handhold.geometry.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_rotation
-from handhold.geometry.surface import Surface
-from handhold.pipeline.collision import CLEARANCE, Settler
+from handhold.pipeline.collision import CollisionSolver
+from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
-from handhold.pipeline.hand_fit import HandFit
+from handhold.pipeline.hand import HandFit
 from handhold.synthetic.scenes.poses import free_poses, grasp_poses, random_builds
 from handhold.synthetic.scenes.rig import RIG_FILE, Build, Rig
 from support import SHARED
@@ -84,7 +85,7 @@ def test_the_fit_keeps_a_real_hand_and_mends_a_broken_one():
 def settle(vertices, template, sight, touching):
     """In the object's frame, seen from far away along `sight`."""
     place = 100 * np.array(sight)
-    moved, pose = Settler(HAND)(vertices + place, ObjectEstimate(0, 1, np.eye(3), place), template, touching)
+    moved, pose = CollisionSolver(HAND)(vertices + place, ObjectEstimate(0, 1, np.eye(3), place), template, touching)
     return moved - place, pose.translation - place
 
 
@@ -97,7 +98,12 @@ def test_bones_keep_their_length_as_the_rig_bends():
 
 @pytest.mark.parametrize(
     ("gap", "touching", "least", "most"),
-    [(-0.015, 5, -0.004, 0.002), (0.012, 5, -0.002, 0.003), (0.012, 1.5, 0.0119, 0.0121), (0, -5, 0.004, CLEARANCE)],
+    [
+        (-0.015, 5, -0.004, 0.002),
+        (0.012, 5, -0.002, 0.003),
+        (0.012, 1.5, 0.0119, 0.0121),
+        (0, -5, 0.004, CollisionConfig.clearance),
+    ],
     ids=["pushed out", "pulled in", "unsure: left alone", "kept clear"],
 )
 def test_settling_over_a_table(gap, touching, least, most):

@@ -6,7 +6,7 @@ import torch
 
 from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
 from handhold.bundle.templates import load_templates
-from handhold.geometry.surface import Surface
+from handhold.geometry.contact import Surface
 from handhold.pipeline.crops import Circle, Picture
 from handhold.synthetic.scenes.grasps import mirror_signs
 from handhold.synthetic.scenes.layout import BARE, EMPTY, lay_out
@@ -91,7 +91,7 @@ def test_serving_cuts_the_crop_that_training_does(seed):
     ramp = ramp.round().astype(np.uint8)
     picture, negative = (Picture(p, (focal, focal, (size - 1) / 2, (size - 1) / 2)) for p in (ramp, 255 - ramp))
     circle = Circle(centre * focal + (size - 1) / 2, 0.15 * size)
-    view = picture.look_at(circle, 1.2, np.array([-np.sin(roll), np.cos(roll)]), mirrored)
+    view = picture.view_of(circle, 1.2, np.array([-np.sin(roll), np.cos(roll)]), mirrored)
     rotation = view_rotation(torch.tensor(centre[None]).float(), torch.tensor([roll]), torch.tensor([mirrored]))
     np.testing.assert_allclose(view.rotation, rotation[0], atol=1e-5)
     grid = view_grid(rotation, torch.tensor([view.tan]), torch.tensor([tan]), 64)[0].numpy()

@@ -15,6 +15,7 @@ from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.images import load_image
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Hints
 from handhold.training.add_object import bundles
@@ -82,6 +83,6 @@ def test_an_added_object_overrules_a_sure_ycb_name_only_with_good_reason(odds, d
 
     backend = SimpleNamespace(run=lambda requests: [answer(*request) for request in requests])
     picture = Picture(load_image(EXAMPLE), (600, 600, 191.5, 191.5))
-    estimator = CompactEstimator(HAND, templates, Bundle.open(shipped_folder()).calibration, added=1)
+    estimator = CompactEstimator(HAND, templates, load_config(Bundle.open(shipped_folder())), added=1)
     held = run_together(backend, [estimator.estimate(picture, Hints())])[0][0].object
     assert (held and templates[held.number].name) == named

@@ -16,6 +16,7 @@ from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipp
 from handhold.images import load_image
 from handhold.modeling.compact.network import load_detection
 from handhold.modeling.weights import packed, read_weights, unpacked
+from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import gather, read_votes
 from handhold.training import checkpoint
@@ -166,7 +167,7 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--crops", 8]
     assert "object.confidence" in run("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
-    assert bundle.calibration != shipped.calibration and bundle.manifest.version != shipped.manifest.version
+    assert load_config(bundle) != load_config(shipped) and bundle.manifest.version != shipped.manifest.version
     assert "verify.int8.onnx" in shipped.manifest.files.keys() - bundle.manifest.files.keys()
     before, after = (read_weights(folder / WEIGHTS_FILE) for folder in (shipped.folder, tmp_path / "run"))
     changed = {name for name in before if not torch.equal(before[name], after[name])}

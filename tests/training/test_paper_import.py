@@ -17,7 +17,7 @@ from handhold.attention import AttentionProbe
 from handhold.bundle.manifest import WEIGHTS_FILE
 from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.crops import Picture
-from handhold.pipeline.paper_crop import crop_matrix, squared
+from handhold.pipeline.paper import crop_matrix, squared
 from handhold.training.paper.released import read_checkpoint, read_templates
 from handhold_app.cli import app
 from support import ROOT

@@ -10,7 +10,7 @@ from handhold.backends import open_backend
 from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 from handhold.export.deviation import deviation_table, distances
-from handhold.modeling.paper.config import PAPER_NAMES
+from handhold.modeling.registry import model_spec
 from handhold_app.bench.paper import eager, network_of, read_crop, told_everything
 from handhold_app.bench.timing import Contestant, race, timed
 
@@ -20,7 +20,7 @@ LIMITS = {"float32": 0.05, "float16": 2.0}  # millimetres, of the median deviati
 
 def _entries(bundle: Bundle, precision: str, device: str, images: Sequence[Path]) -> dict[str, Contestant]:
     backend = open_backend(bundle, "onnx", device, precision)
-    predictor, paper = Predictor(bundle.folder, backend), bundle.manifest.name in PAPER_NAMES
+    predictor, paper = Predictor(bundle.folder, backend), model_spec(bundle.manifest.name).needs_guide
     options, crops = told_everything(predictor) if paper else {}, [read_crop(path) for path in images]
     exact = Predictor(bundle.folder, "onnx", "cpu")
     # One by one and together: every batch size, with other images each time, as a stale buffer would not survive.
@@ -53,6 +53,6 @@ def gpu(bundle: Bundle, images: Sequence[Path], device: str = "cuda") -> Iterato
     for precision in [precision for precision in bundle.precisions if precision in LIMITS]:
         entries |= _entries(bundle, precision, device, list(dict.fromkeys(images))[:20])
         yield f"{precision} on {device} gives the CPU's joints within {LIMITS[precision]} mm, at the median."
-    if bundle.manifest.name in PAPER_NAMES:
+    if model_spec(bundle.manifest.name).needs_guide:
         entries = {"The network alone, eager PyTorch": eager(network_of(bundle), device)} | entries
     yield race(entries, images)

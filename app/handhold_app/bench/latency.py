@@ -9,8 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from handhold import Predictor
-from handhold.backends import open_backend
-from handhold.backends.watched import WatchedBackend
+from handhold.backends import WatchedBackend, open_backend
 from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 from handhold.formats import to_json

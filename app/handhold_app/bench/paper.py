@@ -14,8 +14,9 @@ from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bund
 from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
 from handhold.images import load_image
-from handhold.modeling.paper.config import PAPER, PAPER_NAMES, SIZE
+from handhold.modeling.paper.config import PAPER, SIZE
 from handhold.modeling.paper.network import PaperNetwork, load_paper_network, neighbour_tables
+from handhold.modeling.registry import model_spec
 from handhold_app.bench import peers
 from handhold_app.bench.timing import Contestant, race, timed
 
@@ -33,7 +34,7 @@ def untrained_network() -> PaperNetwork:
 
 
 def _check_is_paper(bundle: Bundle) -> None:
-    if bundle.manifest.name not in PAPER_NAMES:
+    if not model_spec(bundle.manifest.name).needs_guide:
         raise ModelError(f"{bundle.folder} is not the paper's model. Give a folder that `handhold import` wrote.")
 
 

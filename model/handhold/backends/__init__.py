@@ -1,14 +1,110 @@
-"""The runtimes that run a bundle's graphs. Each is imported only when it is chosen."""
+"""What the pipeline needs of a runtime, and the choice of one. Each runtime is imported only when it is chosen."""
 
 import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from typing import Any, Protocol, TypeVar
 
-from handhold.backends.protocol import Backend, UnavailableError
+import numpy as np
+from numpy.typing import NDArray
+
 from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 
-_log = logging.getLogger(__name__)
+Arrays = dict[str, NDArray[Any]]
+Request = tuple[str, Arrays]  # a graph's name, and its inputs for one sample
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _BACKENDS = {"onnx": ("OnnxBackend", "handhold[cpu] or handhold[gpu]"), "torch": ("TorchBackend", "handhold[torch]")}
+_log = logging.getLogger(__name__)
+
+
+class UnavailableError(ModelError):
+    """A runtime is not installed, or cannot use the device. Another runtime may do."""
+
+
+class Backend(Protocol):
+    name: str  # "onnx" or "torch"
+    device: str  # "cpu" or "cuda": the one really in use
+    precision: str  # of the convolutions: "float32", "float16" or "int8"
+
+    @property
+    def lane(self) -> "Backend | None":
+        """The same on half of the cores, for two threads to use at once. None if requests are better batched."""
+
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        """Each request's outputs. No array has a batch axis."""
+
+
+def in_batches(run: Callable[[str, Arrays], Arrays], requests: Sequence[Request]) -> list[Arrays]:
+    """Answer `requests` with one call of `run` for each graph, on arrays whose first axis is the batch."""
+    answers: list[Arrays] = [{} for _ in requests]
+    for graph in dict.fromkeys(name for name, _ in requests):
+        rows = [row for row, (name, _) in enumerate(requests) if name == graph]
+        outputs = run(graph, {key: np.stack([requests[row][1][key] for row in rows]) for key in requests[rows[0]][1]})
+        for place, row in enumerate(rows):
+            answers[row] = {key: array[place] for key, array in outputs.items()}
+    return answers
+
+
+class JoinedBackend:
+    """Runs `graphs` on `main` and all others on `other`, and describes itself as `main` does."""
+
+    lane = None
+
+    def __init__(self, main: Backend, graphs: list[str], other: Backend) -> None:
+        self.name, self.device, self.precision = main.name, main.device, main.precision
+        self.main, self._graphs, self._other = main, graphs, other
+
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        ours = iter(self.main.run([request for request in requests if request[0] in self._graphs]))
+        others = iter(self._other.run([request for request in requests if request[0] not in self._graphs]))
+        return [next(ours if graph in self._graphs else others) for graph, _ in requests]
+
+
+class WatchedBackend:
+    """Calls `watch` after each round, with its requests and the seconds that they took."""
+
+    lane = None
+
+    def __init__(self, backend: Backend, watch: Callable[[Sequence[Request], float], object]) -> None:
+        self.name, self.device, self.precision = backend.name, backend.device, backend.precision
+        self._backend, self._watch = backend, watch
+
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        start = time.perf_counter()
+        outputs = self._backend.run(requests)
+        self._watch(requests, time.perf_counter() - start)
+        return outputs
+
+
+class TwoThreads:
+    """Shares a list of work between the caller and one more thread, which delays nothing that it has not begun."""
+
+    def __init__(self) -> None:
+        self._helper = ThreadPoolExecutor(1, "handhold-helper")
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+        queue = enumerate(items)
+
+        def work() -> None:
+            try:
+                for row, item in queue:
+                    results[row] = function(item)
+            finally:
+                deque(queue, maxlen=0)  # after a failure, leave the other thread nothing to begin
+
+        helping = self._helper.submit(work)
+        try:
+            work()
+        finally:
+            if not helping.cancel():
+                helping.result()
+        return [results[row] for row in range(len(items))]
 
 
 def _open(name: str, bundle: Bundle, device: str, precision: str) -> Backend:

@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from handhold.bundle.calibration import Calibration
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template, load_templates
 from handhold.errors import ModelError
 
 FORMAT = 2  # format 1 lacks only what is optional: packed weights, and the detection stages
@@ -15,7 +20,7 @@ INT8_CHECK_FILE = "int8.check"
 PRECISIONS = ("float32", "float16", "int8")
 BATCH = "batch"  # the name of the first axis of every graph's inputs
 MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
-DETECTION_FILE, CALIBRATION_FILE = "detection.safetensors", "calibration.json"
+DETECTION_FILE, CONFIG_FILE = "detection.safetensors", "config.json"
 DETECTION_GRAPHS = ("detect", "verify")
 
 
@@ -52,7 +57,7 @@ def _checksum(path: Path) -> str:
 @dataclass(frozen=True)
 class Manifest:
     format: int
-    name: str  # the network's configuration
+    name: str  # its model's, in `modeling.registry`
     version: str
     samples: int  # that it was trained on
     files: dict[str, str]  # SHA-256 by file name
@@ -83,9 +88,14 @@ class Bundle:
         holder, name = self.detection if graph in DETECTION_GRAPHS else self, graph_name(graph, precision)
         return holder.folder / (name if name in holder.manifest.files else graph_name(graph))
 
-    @property
-    def calibration(self) -> Calibration:
-        return Calibration.load(self.detection.folder / CALIBRATION_FILE)
+    @cached_property
+    def hand(self) -> HandModel:
+        return HandModel.load(self.folder / HAND_FILE)
+
+    @cached_property
+    def templates(self) -> dict[str, Template]:
+        """Its objects by name, in the order in which its networks number them."""
+        return load_templates(self.folder / OBJECTS_FILE)
 
     @property
     def added(self) -> int:
@@ -120,3 +130,15 @@ class Bundle:
                 f"The model in {folder} is damaged: the checksum of {', '.join(damaged)} is wrong. {remedy}"
             )
         return Bundle(folder, manifest)
+
+
+@contextmanager
+def staged_bundle(output: Path, name: str, samples: int) -> Iterator[Path]:
+    """Gives an empty folder. What it then holds is sealed and copied to `output`; a failure leaves nothing."""
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        yield folder
+        Bundle.seal(folder, name, samples, sorted(path.name for path in folder.iterdir()))
+        output.mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            shutil.copyfile(path, output / path.name)

@@ -5,8 +5,8 @@ import numpy as np
 from handhold.bundle.templates import Template
 from handhold.datasets.frames import Frame
 from handhold.options import Box, clip_box
-from handhold.pipeline.crops import Picture
-from handhold.pipeline.paper_crop import box_around, squared
+from handhold.pipeline.crops import Picture, box_around
+from handhold.pipeline.paper import squared
 
 
 def given_box(frame: Frame, template: Template | None) -> Box | None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from handhold.arrays import Floats
-from handhold.geometry.surface import Surface
+from handhold.geometry.contact import Surface
 
 AUC_THRESHOLDS = np.linspace(0, 0.05, 100)  # the HO3D challenge's
 GRID, GRID_MARGIN = 32, 1.2  # of the authors' penetration depth
@@ -18,14 +18,6 @@ def distances(points: Floats, truth: Floats) -> Floats:
 
 def mean_error(points: Floats, truth: Floats) -> float:
     return float(distances(points, truth).mean())
-
-
-def procrustes(points: Floats, truth: Floats) -> Floats:
-    """`points` after the rotation, scaling and shift that best fit `truth`. It never mirrors."""
-    centred, middle = points - points.mean(0), truth.mean(0)
-    left, values, right = np.linalg.svd(centred.T @ (truth - middle))
-    signs = np.array([1, 1, np.linalg.det(left @ right)])
-    return np.asarray(values @ signs / np.square(centred).sum() * centred @ (left * signs) @ right + middle)
 
 
 def auc(points: Floats, truth: Floats) -> float:

@@ -12,7 +12,8 @@ from handhold.bundle.templates import Template, box_corners
 from handhold.datasets.frames import Frame
 from handhold.errors import DataError
 from handhold.evaluation import metrics
-from handhold.geometry.surface import surface_of
+from handhold.geometry.contact import surface_of
+from handhold.geometry.transforms import procrustes
 from handhold.published_symmetries import published_turns
 from handhold.results import Hand, Prediction
 
@@ -37,7 +38,7 @@ def _hand_scores(frame: Frame, hand: Hand) -> Scores:
     for name, points, truth in [("joint", joints, frame.joints), ("mesh", hand.vertices, frame.vertices)]:
         if truth is None:
             continue
-        versions = {"_wrist": points - hand.joints[0] + frame.joints[0], "_pa": metrics.procrustes(points, truth)}
+        versions = {"_wrist": points - hand.joints[0] + frame.joints[0], "_pa": procrustes(points, truth)}
         for suffix, moved in (({} if frame.wrist is None else {"": points}) | versions).items():
             scores[f"{name}_error{suffix}"] = 1000 * metrics.mean_error(moved, truth)
             scores[f"{name}_auc{suffix}"] = metrics.auc(moved, truth)

@@ -5,8 +5,15 @@ from functools import partial
 from pathlib import Path
 
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import CALIBRATION_FILE, DETECTION_FILE, HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
-from handhold.bundle.staging import staged_bundle
+from handhold.bundle.manifest import (
+    CONFIG_FILE,
+    DETECTION_FILE,
+    HAND_FILE,
+    OBJECTS_FILE,
+    WEIGHTS_FILE,
+    Bundle,
+    staged_bundle,
+)
 from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
 from handhold.export.onnx_graphs import write_graphs
@@ -14,6 +21,7 @@ from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_c
 from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, load_detection, load_network
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
 from handhold.modeling.weights import packed
+from handhold.pipeline.config import load_config
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
 from handhold.training.paper.export import write_bundle
@@ -52,7 +60,7 @@ def export_detection(network: DetectionNetwork, progress: Progress, base: Bundle
         for name in base.manifest.files:
             if name.split(".")[0] not in DETECTION_GRAPHS:
                 shutil.copyfile(base.folder / name, folder / name)
-        base.calibration.save(folder / CALIBRATION_FILE)
+        load_config(base).save(folder / CONFIG_FILE)
         state = checkpoint.halved(network.state_dict(prefix="network."))
         checkpoint.save(folder / DETECTION_FILE, packed(state), progress)
         write_graphs(load_detection(folder / DETECTION_FILE), DETECTION_GRAPHS, example_crops, folder / DETECTION_FILE)

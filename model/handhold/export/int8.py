@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from handhold.backends.protocol import Arrays
+from handhold.backends import Arrays
 from handhold.export.ranges import Coding, choose_codings, measure
 from handhold.export.rewrite import Rewrite, Unit, attributes
 from handhold.export.trunk import Step, find_trunk, replace_steps

@@ -8,11 +8,8 @@ from pathlib import Path
 import onnx
 
 from handhold.arrays import Pixels
-from handhold.backends import open_backend
-from handhold.backends.protocol import Arrays, Request
-from handhold.backends.watched import WatchedBackend
-from handhold.bundle.manifest import INT8_CHECK_FILE, Bundle, graph_name
-from handhold.bundle.staging import staged_bundle
+from handhold.backends import Arrays, Request, WatchedBackend, open_backend
+from handhold.bundle.manifest import INT8_CHECK_FILE, Bundle, graph_name, staged_bundle
 from handhold.errors import InputError, ModelError
 from handhold.export.deviation import deviation_table
 from handhold.export.float16 import to_float16

@@ -10,7 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from handhold.arrays import Floats
-from handhold.backends.protocol import Arrays
+from handhold.backends import Arrays
 from handhold.export.trunk import Step
 
 QUIETEST = 1 / 8  # of the typical channel's range: one that was silent in the examples may speak on other images

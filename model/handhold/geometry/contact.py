@@ -1,15 +1,101 @@
-"""Where, and how deeply, a hand touches an object."""
+"""Exact signed distances to an object's triangles, and from them where and how deeply a hand touches it."""
 
+import atexit
+import math
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import igl
 import numpy as np
 
 from handhold.arrays import Floats, Ints
-from handhold.geometry.surface import Surface
-from handhold.geometry.triangles import area_vectors
+from handhold.bundle.templates import Template
+from handhold.geometry.triangles import area_vectors, sum_at, unit
+from handhold.geometry.vectors import lengths
 from handhold.results import Contact
 
-__all__ = ["PARTS", "Surface", "measure_contact"]
-
+ON_SURFACE = 1e-9  # metres
+FINEST_CELL, MOST_CELLS = 0.006, 12_000  # metres, and cubes in a box
 PARTS = {"thumb": 1, "index": 2, "middle": 3, "ring": 4, "little": 5, "palm": 0}
+CORNER_BITS = np.array([1, 2, 4])
+
+
+class Surface:
+    """A watertight template, ready for queries from any number of threads."""
+
+    def __init__(self, template: Template) -> None:
+        self._vertices = np.ascontiguousarray(template.vertices, np.float64)
+        self._faces = np.ascontiguousarray(template.faces, np.int64)
+        self._normals = _pseudonormals(self._vertices, self._faces).astype(np.float32)
+        self._tree = igl.AABB()
+        self._tree.init(self._vertices, self._faces)
+        self._cell = max(FINEST_CELL, float(template.size.prod() / MOST_CELLS) ** (1 / 3))
+        self._low = self._vertices.min(0) - 2 * self._cell
+        self._last = np.ceil(np.ptp(self._vertices, axis=0) / self._cell) + 4
+        self._strides = np.array([(self._last[1] + 1) * (self._last[2] + 1), self._last[2] + 1, 1])
+
+    @cached_property
+    def _grid(self) -> Floats:
+        """Signed distances at the corners of cubes that fill a box around the mesh, flattened."""
+        return self.query(self._low + self._cell * np.indices((self._last + 1).astype(int)).reshape(3, -1).T)[0]
+
+    def within(self, points: Floats, limit: float) -> tuple[Ints, Floats, Floats]:
+        """Rows (K,) of `points` (N, 3) and `query`'s answer for them. Far points are most of the work, and left out.
+
+        The rows hold every point whose signed distance is at most `limit`, and the point with the least.
+        """
+        places = (points - self._low) / self._cell
+        boxed = np.minimum(np.maximum(places, 0), self._last)  # no farther from the mesh than the point itself
+        nodes = np.rint(boxed)
+        known = self._grid[(nodes @ self._strides).astype(np.intp)]
+        offsets, best = boxed - nodes, known.argmin()
+        limit = max(limit, known[best] + self._cell * math.dist(places[best], nodes[best]))
+        rows = np.flatnonzero(known - self._cell * lengths(offsets) <= limit + ON_SURFACE)
+        return rows, *self.query(points[rows])
+
+    def query(self, points: Floats) -> tuple[Floats, Floats]:
+        """Signed distances (N,), negative inside, and outward unit directions (N, 3) for finite points (N, 3).
+
+        All are in the model frame, in metres. The nearest point of the surface is `point - distance * direction`.
+        """
+        points = np.ascontiguousarray(points, np.float64)
+        squared, face, nearest = self._tree.squared_distance(self._vertices, self._faces, points)
+        a, b, c = np.take(self._vertices, self._faces[face].T, axis=0)
+        corners = (igl.barycentric_coordinates(nearest, a, b, c) > 1e-9) @ CORNER_BITS
+        normals = self._normals[face, corners]
+        offsets = points - nearest
+        distances = np.copysign(np.sqrt(squared), np.einsum("ij,ij->i", offsets, normals))
+        away = (squared > ON_SURFACE**2)[:, None]
+        return distances, np.divide(offsets, distances[:, None], out=normals.astype(np.float64), where=away)
+
+
+_surfaces = WeakKeyDictionary[Template, Surface]()
+atexit.register(_surfaces.clear)  # or libigl reports the trees of templates that outlive it as leaks
+
+
+def surface_of(template: Template) -> Surface:
+    """Built once for each template, and kept as long as that is."""
+    if template not in _surfaces:
+        _surfaces[template] = Surface(template)
+    return _surfaces[template]
+
+
+def _pseudonormals(vertices: Floats, faces: Ints) -> Floats:
+    """Unit normals (F, 8, 3) of each face's corners, edges and inside, indexed by the bits of the corners involved.
+
+    A face's own normal gives the wrong side near sharp edges; these never do (Bærentzen and Aanæs 2005).
+    """
+    face_normals = unit(area_vectors(vertices, faces))
+    repeated = face_normals.repeat(3, axis=0)
+    following = np.roll(faces, -1, axis=1)
+    sides = unit(vertices[following] - vertices[faces])
+    angles = np.arccos(np.clip(-np.sum(sides * np.roll(sides, 1, axis=1), axis=2), -1, 1))
+    keys = np.minimum(faces, following) * len(vertices) + np.maximum(faces, following)
+    edges, edge_of = np.unique(keys, return_inverse=True)
+    normals = face_normals[:, None].repeat(8, axis=1)
+    normals[:, [1, 2, 4]] = unit(sum_at(faces.ravel(), repeated * angles.reshape(-1, 1), len(vertices)))[faces]
+    normals[:, [3, 6, 5]] = unit(sum_at(edge_of.ravel(), repeated, len(edges)))[edge_of]
+    return normals
 
 
 def measure_contact(

@@ -1,4 +1,4 @@
-"""The 21 joints: wrist, then thumb, index, middle, ring and little finger, each from base to tip."""
+"""The 21 joints (wrist, then thumb, index, middle, ring and little finger, each from base to tip), and skinning."""
 
 import numpy as np
 
@@ -24,3 +24,14 @@ def wrist_rotation(joints: Floats, side: Side) -> Floats:
     axes = np.array([turn @ z, y, z])
     rotation: Floats = axes.T / lengths(axes)
     return rotation
+
+
+def skinned(points: Floats, weights: Floats, maps: Floats) -> Floats:
+    """Points (V, 3) under the sum of affine maps (K, 3, 4), in the `weights` (V, K) of each.
+
+    This is linear blend skinning in few NumPy calls: at these sizes a call costs more than its arithmetic.
+    """
+    blended = (maps.reshape(len(maps), 12).T @ weights.T).reshape(3, 4, -1)
+    x, y, z = points.T
+    moved: Floats = (blended[:, 0] * x + blended[:, 1] * y + blended[:, 2] * z + blended[:, 3]).T
+    return moved

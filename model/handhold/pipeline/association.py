@@ -1,17 +1,13 @@
-"""Put a hand and an object, each seen in its own crop, at depths that agree.
-
-Three estimates bear on the two depths: the hand's size, the object's size, and how far behind the hand the thing that
-it handles looks (its reach). The grasp stage splits their disagreement by their variances. That is right only if
-this object is that thing.
-"""
+"""Association and depth fusion."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
-from handhold.backends.protocol import Arrays
-from handhold.bundle.calibration import Evidence
+from handhold.arrays import Floats
+from handhold.backends import Arrays
+from handhold.pipeline.config import Evidence
 from handhold.pipeline.hand import RoughHand
 from handhold.pipeline.object import RoughObject
 
@@ -63,3 +59,28 @@ class Pairing:
             "object_tan": np.array(held.view.tan),
             "object_to_hand": hand.view.rotation @ held.view.rotation.T,
         }
+
+
+TILT = 0.55  # the share of a joint's expected error that lies along the line of sight
+
+
+def tilted(vertices: Floats, regressor: Floats, depth: float, depth_error: float, joint_error: float) -> Floats:
+    """Turn a hand (778, 3) about its fingers, along the lines of sight, by the tilt's share of the miss.
+
+    Errors are expected sizes in metres. A miss that neither explains, as with a guessed focal length, is no tilt.
+    """
+    joints, tilt_error = regressor @ vertices, TILT * joint_error
+    miss, variance = depth - joints[0, 2], depth_error**2 + tilt_error**2
+    share = tilt_error**2 / variance / (1 + (miss**2 / variance / 9) ** 2)
+    fingers = joints[3::4].mean(0)
+    arm = joints[0] - fingers
+    levers = (vertices - fingers) @ arm / (arm @ arm)
+    turned: Floats = vertices * (1 + share * miss * levers / vertices[:, 2])[:, None]
+    return turned
+
+
+def shift_to_depth(vertices: Floats, regressor: Floats, depth: float) -> Floats:
+    """The shift (3,) along the line of sight that puts the wrist at `depth`."""
+    centre = vertices.mean(0)
+    shift: Floats = centre / centre[2] * (depth - regressor[0] @ vertices[:, 2])
+    return shift

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from handhold.backends.protocol import Arrays, Backend, Request
+from handhold.backends import Arrays, Backend, Request
 
 T = TypeVar("T")
 Steps = Generator[list[Request], list[Arrays], T]

@@ -7,9 +7,8 @@ import numpy as np
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
-from handhold.geometry.skeleton import BONE_JOINTS
-from handhold.geometry.skinning import skinned
-from handhold.geometry.surface import Surface, surface_of
+from handhold.geometry.contact import Surface, surface_of
+from handhold.geometry.skeleton import BONE_JOINTS, skinned
 from handhold.geometry.vectors import cross_matrices
 from handhold.pipeline.estimates import ObjectEstimate
 
@@ -22,7 +21,7 @@ UNLIKELY = 1.3  # below this logit, most hands in the training scenes that look 
 SURE = 1.9  # the logit of touching in the training scenes, before anything is seen
 
 
-class Settler:
+class CollisionSolver:
     """Gauss–Newton over the object's position and small turns of the hand's bones."""
 
     def __init__(self, hand: HandModel) -> None:

@@ -5,24 +5,19 @@ from enum import IntEnum
 
 import numpy as np
 
-from handhold.backends.protocol import Arrays
-from handhold.bundle.calibration import Calibration
+from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import added_graph
+from handhold.bundle.manifest import Bundle, added_graph
 from handhold.bundle.templates import Template
 from handhold.geometry.vectors import lengths
-from handhold.pipeline.association import STRANGE, SURPRISING, Pairing
+from handhold.pipeline.association import STRANGE, SURPRISING, Pairing, shift_to_depth, tilted
 from handhold.pipeline.batching import Steps, ask, together
-from handhold.pipeline.collision import Settler
-from handhold.pipeline.confidence import chance_near
+from handhold.pipeline.collision import CollisionSolver
+from handhold.pipeline.config import PipelineConfig, load_config
 from handhold.pipeline.crops import Picture
-from handhold.pipeline.detection import detect
+from handhold.pipeline.detection import Located, close_in, detect, locate, locate_again, read_hand, read_object
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
-from handhold.pipeline.fusion import JointFusion
-from handhold.pipeline.given_depth import shift_to, tilted
-from handhold.pipeline.hand import HandFinder, RoughHand
-from handhold.pipeline.hand_fit import HandFit
-from handhold.pipeline.localization import Located, close_in, locate, locate_again, read_hand, read_object
+from handhold.pipeline.hand import HandFinder, HandFit, JointFusion, RoughHand, chance_near
 from handhold.pipeline.object import ObjectFinder, RoughObject
 
 
@@ -31,7 +26,7 @@ class Finish(IntEnum):
 
     ROUGH = 0
     REFINED = 1
-    SETTLED = 2
+    COLLISION_FREE = 2
 
 
 class CompactEstimator:
@@ -41,14 +36,18 @@ class CompactEstimator:
         self,
         hand: HandModel,
         templates: list[Template],
-        calibration: Calibration,
+        config: PipelineConfig,
         added: int = 0,
-        finish: Finish = Finish.SETTLED,
+        finish: Finish = Finish.COLLISION_FREE,
     ) -> None:
         self._regressor, self._templates, self._finish = hand.regressor.astype(float), templates, finish
-        self._find_hands, self._naming = HandFinder(self._regressor, calibration.hand), calibration.name
+        self._find_hands, self._naming = HandFinder(self._regressor, config.calibration.hand), config.calibration.name
         self._find_object, self._strangers = ObjectFinder(templates, added), added > 0
-        self._fuse, self._fit, self._settle = JointFusion(hand), HandFit(hand), Settler(hand)
+        self._fuse, self._fit, self._settle = JointFusion(hand), HandFit(hand), CollisionSolver(hand)
+
+    @staticmethod
+    def from_bundle(bundle: Bundle, finish: Finish = Finish.COLLISION_FREE) -> "CompactEstimator":
+        return CompactEstimator(bundle.hand, list(bundle.templates.values()), load_config(bundle), bundle.added, finish)
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         search = [] if hints.main_hand and hints.max_hands == 1 else [detect(picture, hints.max_hands)]
@@ -159,14 +158,14 @@ class CompactEstimator:
             centre = shared.translation + shared.rotation @ self._find_object.origins[held.number]
             farther = float(lengths(centre) / lengths(found["translation"]))
         vertices, pose = farther * vertices, shared or (self._pose(held, found, farther) if held else None)
-        if self._finish is Finish.SETTLED:
+        if self._finish is Finish.COLLISION_FREE:
             vertices = self._fit(vertices, hand.left)
             if pose:
                 vertices, pose = self._settle(vertices, pose, self._templates[pose.number], float(found["touching"]))
         if pose and shared:
             vertices, pose = vertices + shared.translation - pose.translation, shared
         if depth:
-            shift = shift_to(vertices, self._regressor, depth)
+            shift = shift_to_depth(vertices, self._regressor, depth)
             vertices, pose = vertices + shift, pose and replace(pose, translation=pose.translation + shift)
         sure, near = self._find_hands.confidence(hand), chance_near(np.exp(hand.outputs["joint_error"]))
         joints = self._regressor @ vertices

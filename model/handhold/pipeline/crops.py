@@ -42,6 +42,11 @@ class Circle:
         return max(float(lengths(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius)))
 
 
+def box_around(places: Floats) -> Floats:
+    """The box (2, 2) around `places` (N, 2): the left and top edges, then the right and bottom ones."""
+    return np.stack([places.min(0), places.max(0)])
+
+
 def knuckle_direction(joints: Floats) -> Floats:
     """From the wrist to the mean of the fingers' knuckles, for joints (21, 2)."""
     direction: Floats = joints[5::4].mean(0) - joints[0]
@@ -87,7 +92,7 @@ class Picture:
         projected: Floats = (points / points[..., 2:]) @ self.matrix[:2].T
         return projected
 
-    def look_at(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
+    def view_of(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
         """A view that spans `margin` radii each way, turned so that the direction `down` (2,) points down."""
         focal = self.matrix.diagonal()[:2]
         ray = np.array([*(circle.centre - self.matrix[:2, 2]) / focal, 1])

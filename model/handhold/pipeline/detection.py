@@ -1,15 +1,27 @@
-"""Find candidates for hands: run the detector over a picture, and gather its cells' votes."""
+"""Where hands and objects are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy.special import expit, logit
 
 from handhold.arrays import Floats
-from handhold.geometry.vectors import lengths
-from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, TYPICAL_RADIUS
+from handhold.backends import Arrays
+from handhold.geometry.vectors import lengths, softmax
+from handhold.modeling.compact.config import (
+    DETECTOR_SIZE,
+    DETECTOR_STRIDE,
+    LOCATOR_SIZE,
+    TYPICAL_RADIUS,
+    VERIFIER_MARGIN,
+    VERIFIER_SIZE,
+)
 from handhold.pipeline.batching import Steps, ask, together
-from handhold.pipeline.crops import Circle, Picture
+from handhold.pipeline.crops import Circle, Picture, knuckle_direction
 
 SAME_VOTE = 0.55  # radii between the centres of two votes for one hand
 SAME_SIZE = 0.7  # and the log ratio of their radii
@@ -100,3 +112,191 @@ def detect_in(picture: Picture, circle: Circle) -> Steps[Candidate]:
 def unseen(circle: Circle, direction: Floats = UP) -> Candidate:
     """A candidate that the detector did not vote for."""
     return Candidate(float(logit(0.8 * LEAST_CHANCE)), circle, direction)
+
+
+_LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
+_CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
+APART = 0.8  # an object is half as likely the handled one when it is this far from the hand, in their summed radii
+SURE_HAND = 3.0  # a logit
+OUT_OF_REACH = 2.0  # and at this, it is another hand's or nobody's
+AROUND = 1.9  # the window of a second search, in radii of the hand
+SMALL = 0.62  # a subject that fills less of the window than this is located again, in a window of its own
+
+
+class Located(NamedTuple):
+    maps: Arrays  # the locator's outputs
+    window: Circle  # that it saw
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The likeliest object, even when none is there."""
+
+    names: Floats  # (objects + 1,) log chances; the last is "none"
+    object: Circle
+
+
+@dataclass(frozen=True)
+class LocatedHand:
+    """The likeliest hand, even when none is there. The locator knows hands that an object mostly hides."""
+
+    score: float  # a logit
+    right: float  # a logit
+    sure_grasp: bool  # of a known object, which is what the locator has learnt best
+    circle: Circle
+    direction: Floats  # (2,) from the wrist to the knuckles
+
+    @property
+    def candidate(self) -> Candidate:
+        return unseen(self.circle, self.direction)
+
+
+def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floats]:
+    """The circle that the cells around the best one agree on, and each cell's share (cells,) in it."""
+    votes = circles[:3].reshape(3, -1).astype(float)
+    votes[:2] += _CELLS
+    best = votes[:, (cv2.blur(scores, (3, 3)) * scores).argmax()]
+    for _ in range(2):
+        spread = ((votes[:2] - best[:2, None]) ** 2).sum(0) / (0.6 * np.exp(best[2]) + 0.03) ** 2
+        shares = softmax(2 * np.log(scores.ravel() + 1e-12) - spread)
+        best = votes @ shares
+    return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
+
+
+def locate(picture: Picture, window: Circle) -> Steps[Located]:
+    return Located((yield from ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})), window)
+
+
+def read_hand(located: Located) -> LocatedHand:
+    maps, window = located
+    circle, shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
+    right, direction = maps["hand_cells"][1].ravel() @ shares, maps["hand_circles"][3:].reshape(2, -1) @ shares
+    sure_grasp = bool(maps["hand_present"] > SURE_HAND and softmax(maps["handled_name"])[-1] < 0.5)
+    return LocatedHand(float(maps["hand_present"]), float(right), sure_grasp, circle, direction)
+
+
+def read_object(located: Located, hand: Circle | None, told: int | None, passed: Circle | None = None) -> Sighting:
+    """`told` is the number of the object that the user names. `passed` is around one that is not the handled one."""
+    maps, window = located
+    cell_names, scores = softmax(maps["name_cells"]), expit(maps["handled_cells"][0])
+    if told is not None and told < len(cell_names) - 1:
+        scores = (scores + 0.05) * (cell_names[told] + 0.01)
+    else:
+        scores = scores * (1.3 - cell_names[-1])
+    centres = window.centre + window.radius * (_CELLS + maps["object_circles"][:2].reshape(2, -1)).T
+    if hand:
+        radii = window.radius * np.exp(maps["object_circles"][2].ravel())
+        apart = lengths(centres - hand.centre) / (hand.radius + radii)
+        scores = scores / (1 + (apart / APART) ** 4).reshape(scores.shape)
+    if passed:
+        same = lengths(centres - passed.centre) < 0.5 * passed.radius
+        scores = np.where(same.reshape(scores.shape), 0, scores)
+    held, shares = _vote(scores, maps["object_circles"], window)
+    local_names = np.log(cell_names.reshape(len(cell_names), -1) @ shares + 1e-4)
+    return Sighting(np.log(softmax(local_names if passed else (maps["handled_name"] + local_names) / 2)), held)
+
+
+def close_in(
+    picture: Picture, located: Located, hand_in: Callable[[Located], Circle | None], told: int | None, strangers: bool
+) -> Steps[Located]:
+    """Locate again in smaller windows, until one is filled by the hand that `hand_in` gives and by its object.
+
+    With `strangers`, the bundle has added objects, which the locator sees only as handled things.
+    """
+    for _ in range(2):
+        window, hand = located.window, hand_in(located)
+        sighting = read_object(located, hand, told)
+        seen = told is not None or strangers or sighting.names[-1] < np.log(0.7)
+        if hand and lengths(sighting.object.centre - hand.centre) > OUT_OF_REACH * (
+            hand.radius + sighting.object.radius
+        ):
+            seen = told is not None
+        if not (circles := [circle for circle in (hand, sighting.object if seen else None) if circle]):
+            break
+        corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
+        half = np.ptp(corners, axis=0).max() / 2 * (1 if seen else 1.5)
+        if half > SMALL * window.radius or window.radius < 64:
+            break
+        located = yield from locate(picture, Circle(Circle.around(corners).centre, max(1.3 * half, 48)))
+    return located
+
+
+def locate_again(picture: Picture, hand: Circle, passed: Circle) -> Steps[Sighting]:
+    """Look close around `hand` for another object than the one in `passed`."""
+    window = Circle(hand.centre, AROUND * hand.radius)
+    return read_object((yield from locate(picture, window)), hand, None, passed)
+
+
+NO_HAND, SURE = -3.0, 3.0  # logits of presence; between them, the verifier looks again in a mirror
+DETECTOR_WEIGHT, GRASP_WEIGHT = 3.0, 1.5  # of their logits in a rank, where the verifier's weighs 1
+SIDE_WEIGHT = 2.0  # of the verifier's side for a hand in plain view, where the locator's weighs 1
+PART = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
+AGREED = 0.6  # the overlap at which the locator's circle and the verifier's say the same
+
+
+@dataclass(frozen=True)
+class Verified:
+    """In pixels of the picture. Scores are logits."""
+
+    candidate: Candidate
+    located: LocatedHand | None  # if the locator saw the same hand
+    present: float
+    landmark_present: float
+    right: float
+    joints: Floats  # (21, 2)
+
+    @cached_property
+    def circle(self) -> Circle:
+        return Circle.around(self.joints)
+
+    @property
+    def rank(self) -> float:
+        """A rough logit of presence, before the hand's stage has run."""
+        grasp = self.located.score if self.located and self.located.sure_grasp else 0
+        return self.present + DETECTOR_WEIGHT * self.candidate.score + GRASP_WEIGHT * grasp
+
+    @property
+    def side(self) -> float:
+        """That it is a right hand. The verifier's word counts as far as its landmark network sees a hand at all."""
+        trust = SIDE_WEIGHT * float(expit(self.landmark_present / 2))
+        return trust * self.right + (self.located.right if self.located else 0)
+
+    @property
+    def aim(self) -> tuple[Circle, Floats]:
+        """The circle and direction for the hand's crop. Of a mostly hidden hand, the verifier sees only what shows."""
+        if located := self.located:
+            agreed = located.circle.overlap(self.circle) > (SAME_HAND if located.sure_grasp else AGREED)
+            if agreed or (located.sure_grasp and self.landmark_present < 0):
+                return located.circle, located.direction
+        return self.circle, knuckle_direction(self.joints)
+
+
+def with_located(candidates: list[Candidate], located: LocatedHand) -> list[tuple[Candidate, LocatedHand | None]]:
+    """Each candidate, with the locator's hand if it is the same one. If none is, that hand is one more.
+
+    The locator takes faces for hands, but is right about a sure grasp. Beside that,
+    unlikely candidates are dropped, and so are fragments of it, such as fingertips on the object's far side.
+    """
+    if not located.sure_grasp:
+        same = next((c for c in candidates if c.circle.overlap(located.circle) > SAME_HAND), None)
+        pairs = [(c, located if c is same and located.score > 0 else None) for c in candidates]
+        return [*pairs, (located.candidate, located)] if same is None and located.score > 0 else pairs
+    parts = [c for c in candidates if c.circle.nesting(located.circle) > PART]
+    same = next(iter(parts), located.candidate)
+    dropped = [same, *(c for c in parts if c.circle.radius < located.circle.radius / 2)]
+    others = [c for c in candidates if expit(c.score) > LIKELY and all(c is not one for one in dropped)]
+    return [(same, located), *((other, None) for other in others)]
+
+
+def verify(picture: Picture, candidate: Candidate, located: LocatedHand | None) -> Steps[Verified]:
+    circle, direction, scores = candidate.circle, candidate.direction, []
+    for mirrored in (False, True):
+        view = picture.view_of(circle, VERIFIER_MARGIN, direction + 1e-9, mirrored)
+        verdict = yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})
+        scores.append([verdict["present"], verdict["landmark_present"], verdict["right"] * (-1 if mirrored else 1)])
+        joints = picture.unproject(view, verdict["joints"])
+        if not NO_HAND < verdict["present"] < SURE or (located and located.sure_grasp):
+            break
+        circle, direction = Circle.around(joints), knuckle_direction(joints)
+    present, landmark_present, right = np.mean(scores, 0).tolist()
+    return Verified(candidate, located, present, landmark_present, right, joints)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from handhold.arrays import Floats
-from handhold.bundle.calibration import Evidence
+from handhold.pipeline.config import Evidence
 from handhold.pipeline.crops import Circle
 from handhold.results import Side
 

@@ -1,21 +1,23 @@
-"""Find every hand in a picture: detect, verify, run the hand's stage on each, and keep those that all agree on."""
+"""The hands' meshes."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from handhold.arrays import Floats
-from handhold.backends.protocol import Arrays
-from handhold.bundle.calibration import Evidence, Logistic
+from handhold.backends import Arrays
+from handhold.bundle.hand_model import HandModel
+from handhold.geometry.skeleton import BONE_JOINTS, PARENTS, skinned
+from handhold.geometry.transforms import MIRROR, nearest_rotation
 from handhold.geometry.vectors import lengths
 from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
 from handhold.pipeline.batching import Steps, ask, together
+from handhold.pipeline.config import Evidence, Logistic
 from handhold.pipeline.crops import Circle, Picture, View, knuckle_direction
-from handhold.pipeline.detection import NESTED, Candidate, detect_in
+from handhold.pipeline.detection import NESTED, Candidate, LocatedHand, Verified, detect_in, verify, with_located
 from handhold.pipeline.estimates import Hints
-from handhold.pipeline.localization import LocatedHand
-from handhold.pipeline.verification import Verified, verify, with_located
 from handhold.results import Side
 
 _SIDE_BIAS = np.log((1 - WRONG_SIDE_SHARE) / WRONG_SIDE_SHARE)
@@ -113,7 +115,7 @@ class HandFinder:
         return [(yield from self._estimate(picture, best, side)), *hands[1:]]
 
     def _run(self, picture: Picture, verified: Verified, circle: Circle, down: Floats, left: bool) -> Steps[RoughHand]:
-        view = picture.look_at(circle, HAND_MARGIN, down + 1e-9, left)
+        view = picture.view_of(circle, HAND_MARGIN, down + 1e-9, left)
         outputs = yield from ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
         joints = self._regressor @ outputs["vertices"] @ view.rotation
         around = Circle.around(places := picture.project(joints))
@@ -134,3 +136,70 @@ class HandFinder:
         if askew or best.circle.distance(circle) > RECROP:
             best = yield from self._run(picture, verified, best.circle, pointing, best.left)
         return best
+
+
+NEAR = 0.02  # metres from its true place, measured from the wrist, within which a joint counts as right
+
+
+def chance_near(expected: Floats) -> Floats:
+    """That errors are below `NEAR`, given their expected sizes."""
+    return np.asarray(1 - np.exp(-NEAR / expected.astype(float)))
+
+
+TOLERANCE = 0.2  # radii; a gap of this size is half closed. Smaller ones are mostly the two's different definitions
+PLAIN_VIEW = 0.5  # the landmark network's logit at which its joints count half
+
+
+class JointFusion:
+    def __init__(self, hand: HandModel) -> None:
+        self._regressor = hand.regressor.astype(float)
+        nearness = lengths(hand.vertices[:, None] - self._regressor @ hand.vertices + 1e-3) ** -4
+        shares = nearness / nearness.sum(1, keepdims=True)
+        self._spread = shares @ np.linalg.inv(self._regressor @ shares)  # from moves of joints to those of vertices
+
+    def __call__(self, picture: Picture, vertices: Floats, verified: Verified) -> Floats:
+        """`vertices` (778, 3), in the picture's camera, moved across the lines of sight."""
+        joints = self._regressor @ vertices
+        gaps = verified.joints - picture.project(joints)
+        disagreement = (lengths(gaps).mean() / (TOLERANCE * verified.circle.radius + 1e-9)) ** 4
+        share = expit(2 * (verified.landmark_present - PLAIN_VIEW)) * disagreement / (1 + disagreement)
+        moves = share * gaps / picture.matrix.diagonal()[:2] * joints[:, 2:]
+        moved: Floats = vertices + self._spread @ np.pad(moves, ((0, 0), (0, 1)))
+        return moved
+
+
+_PARENTS = np.array([bone - 1 if bone % 3 != 1 and bone else 0 for bone in range(16)])  # of the bones
+
+
+class HandFit:
+    """Where the network is unsure it averages poses, which shortens and thins fingers. This undoes that."""
+
+    PLAY = 0.08  # by how much a bone's length may differ from its share of the hand
+
+    def __init__(self, hand: HandModel) -> None:
+        self._rest, self._weights = hand.vertices.astype(float), hand.weights.astype(float)
+        self._shares = (self._weights**3 / (self._weights**3).sum(0)).T
+        centres, regressor = self._shares @ self._rest, hand.regressor.astype(float)
+        self._arms = self._shares[..., None] * (self._rest - centres[:, None])
+        self._to_bones = regressor - regressor[list(PARENTS)]
+        self._length = lengths(self._to_bones @ self._rest).sum()
+        self._pivots = (regressor[list(BONE_JOINTS)] @ self._rest)[..., None]
+        self._from_centres, self._spans = self._pivots - centres[..., None], self._pivots - self._pivots[_PARENTS]
+
+    def __call__(self, vertices: Floats, left: bool) -> Floats:
+        """The nearest possible hand (778, 3) to `vertices`."""
+        return self._right(vertices @ MIRROR) @ MIRROR if left else self._right(vertices)
+
+    def _right(self, vertices: Floats) -> Floats:
+        size = lengths(self._to_bones @ vertices).sum() / self._length
+        linear = size * nearest_rotation(vertices.T @ self._arms)
+        # Place each bone on its own vertices, then pull the chain together.
+        starts = self._shares @ vertices + (linear @ self._from_centres)[..., 0]
+        spans = (linear[_PARENTS] @ self._spans)[..., 0]
+        play = self.PLAY * lengths(spans)
+        for link in range(3):
+            bones = slice(1 + link, 16, 3)
+            slip = starts[bones] - starts[_PARENTS[bones]] - spans[bones]
+            starts[bones] -= slip * (1 - play[bones] / np.maximum(play[bones], lengths(slip)))[:, None]
+        maps = np.concatenate([linear, starts[..., None] - linear @ self._pivots], 2)
+        return skinned(self._rest, self._weights, maps)

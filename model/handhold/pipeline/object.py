@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.backends.protocol import Arrays
-from handhold.bundle.calibration import Evidence
+from handhold.backends import Arrays
 from handhold.bundle.manifest import added_graph
 from handhold.bundle.templates import Template
 from handhold.geometry.vectors import softmax
 from handhold.modeling.compact.config import OBJECT_MARGIN, OBJECT_SIZE
 from handhold.pipeline.batching import Steps, ask, together
+from handhold.pipeline.config import Evidence
 from handhold.pipeline.crops import Circle, Picture, View
-from handhold.pipeline.localization import Sighting
+from handhold.pipeline.detection import Sighting
 
 RECROP = 0.13  # a crop this far from its result (`Circle.distance`) is taken again
 # The chance that a trained object's name is wrong however sure it is. An added object's stage never saw the trained
@@ -82,17 +82,17 @@ class ObjectFinder:
         return RoughObject(view, outputs, Circle.around(picture.project(points @ view.rotation)), number, added)
 
     def _look(self, picture: Picture, circle: Circle, prior: Floats, added: int) -> Steps[RoughObject]:
-        look = yield from self._run(picture, picture.look_at(circle, OBJECT_MARGIN), prior, added)
+        look = yield from self._run(picture, picture.view_of(circle, OBJECT_MARGIN), prior, added)
         if look.circle.distance(circle) < RECROP or _log_odds(look.outputs["names"], -1) > HOPELESS:
             return look
-        return (yield from self._run(picture, picture.look_at(look.circle, OBJECT_MARGIN), prior, added))
+        return (yield from self._run(picture, picture.view_of(look.circle, OBJECT_MARGIN), prior, added))
 
     def _checked(self, picture: Picture, look: RoughObject, sighting: Sighting) -> Steps[RoughObject]:
         """With its evidence. A doubtful one is also seen in turned crops, where a chance likeness seldom holds."""
         seen = [_evidence(look, look.number)]
         located = _log_odds(sighting.names, look.number)
         if located > UNLIKELY and -HOPELESS < seen[0]["object_stage"] < SURE:
-            views = [picture.look_at(look.circle, OBJECT_MARGIN, down) for down in TURNED]
+            views = [picture.view_of(look.circle, OBJECT_MARGIN, down) for down in TURNED]
             runs = (self._run(picture, view, _only(look.number, self._trained), 0) for view in views)
             seen += [_evidence(turned, look.number) for turned in (yield from together(*runs))]
         evidence = {name: float(np.mean([one[name] for one in seen])) for name in seen[0]}

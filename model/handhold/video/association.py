@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from handhold.arrays import Floats
 from handhold.geometry.skeleton import PARENTS
-from handhold.pipeline.paper_crop import box_around
+from handhold.pipeline.crops import box_around
 from handhold.results import Prediction, Side
 
 LONGEST_GAP = 0.3  # seconds for which something that is not seen is waited for

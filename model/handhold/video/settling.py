@@ -11,9 +11,9 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.geometry.skeleton import wrist_rotation
-from handhold.pipeline.collision import Settler
+from handhold.pipeline.association import shift_to_depth
+from handhold.pipeline.collision import CollisionSolver
 from handhold.pipeline.estimates import ObjectEstimate
-from handhold.pipeline.given_depth import shift_to
 from handhold.results import Contact, Prediction
 
 DEEPEST = 0.005  # metres of penetration that are left alone
@@ -21,10 +21,10 @@ DEEPER = 0.002  # metres beyond the unsmoothed frames' penetration that are left
 
 
 @cache
-def _hand() -> tuple[HandModel, Settler]:
+def _hand() -> tuple[HandModel, CollisionSolver]:
     """Every model's hand is in MANO's vertex order, so the shipped one's bones fit any."""
     hand = HandModel.load(shipped_folder() / HAND_FILE)
-    return hand, Settler(hand)
+    return hand, CollisionSolver(hand)
 
 
 def is_spoilt(smoothed: Contact, before: Sequence[Contact]) -> bool:
@@ -47,7 +47,7 @@ def settled(
     vertices, pose = settle(hand.vertices, ObjectEstimate(0, 1, held.rotation, held.translation), template, np.inf)
     shift: Floats = held.translation - pose.translation if object_fixed else np.zeros(3)
     if wrist_depth:
-        shift = shift_to(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2]))
+        shift = shift_to_depth(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2]))
     joints = hand.joints + model.regressor @ (vertices + shift - hand.vertices)
     places, rotation = prediction.camera.project(joints), wrist_rotation(joints, hand.side)
     moved = pose.translation + shift - held.translation

@@ -6,6 +6,7 @@ from scipy.ndimage import median_filter
 from scipy.sparse.linalg import splu
 
 from handhold.arrays import Floats
+from handhold.geometry.transforms import nearest_rotation
 
 OUTLIER_WINDOW = 0.1  # seconds to each side
 SHORTEST_STEP = 0.001  # seconds; samples that are closer would make the system singular
@@ -48,10 +49,7 @@ def _misfit(flat: Floats, reaches: list[int]) -> Floats:
 
 def smooth_rotations(rotations: Floats, times: Floats, cutoff: float) -> Floats:
     """Smooth matrices (T, 3, 3), then return to the nearest rotations."""
-    u, _, vt = np.linalg.svd(smooth(rotations, times, cutoff, noise=0.03))
-    u[:, :, 2] *= np.linalg.det(u @ vt)[:, None]
-    nearest: Floats = u @ vt
-    return nearest
+    return nearest_rotation(smooth(rotations, times, cutoff, noise=0.03))
 
 
 def smooth_positions(points: Floats, times: Floats, cutoff: float, depth_cutoff: float) -> Floats:

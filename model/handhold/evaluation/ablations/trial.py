@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from handhold.backends import open_backend
-from handhold.backends.joined import JoinedBackend
-from handhold.backends.protocol import Arrays, Request, in_batches
+from handhold.backends import Arrays, JoinedBackend, Request, in_batches, open_backend
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
 from handhold.bundle.templates import load_templates
@@ -16,8 +14,8 @@ from handhold.datasets.frames import Frame
 from handhold.errors import ModelError
 from handhold.evaluation import metrics
 from handhold.evaluation.scoring import CAPS, Scores
+from handhold.geometry.contact import surface_of
 from handhold.geometry.skeleton import PARENTS
-from handhold.geometry.surface import surface_of
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, GraspStage, Pair
 from handhold.modeling.compact.network import set_meshes
 from handhold.modeling.weights import read_weights
@@ -46,10 +44,10 @@ class _WithoutAttention:
 
 
 class Trial:
-    def __init__(self, bundle: Bundle, finish: Finish = Finish.SETTLED, attention: bool = True) -> None:
+    def __init__(self, bundle: Bundle, finish: Finish = Finish.COLLISION_FREE, attention: bool = True) -> None:
         hand, self.templates = HandModel.load(bundle.folder / HAND_FILE), load_templates(bundle.folder / OBJECTS_FILE)
         self._names, templates = list(self.templates), list(self.templates.values())
-        self._estimator = CompactEstimator(hand, templates, bundle.calibration, bundle.added, finish)
+        self._estimator = CompactEstimator.from_bundle(bundle, finish)
         self._backend = open_backend(bundle, "auto", "cpu")
         if not attention:
             state = read_weights(bundle.folder / WEIGHTS_FILE, "ablation.")

@@ -4,12 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
 from handhold.modeling.compact.config import DETECTOR_SIZE, HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE, VERIFIER_SIZE
 from handhold.modeling.compact.grasp_stage import Pair
-from handhold.modeling.compact.network import CompactNetwork, DetectionNetwork, ObjectNetwork
+from handhold.modeling.compact.network import (
+    CompactNetwork,
+    DetectionNetwork,
+    ObjectNetwork,
+    load_added,
+    load_detection,
+    load_network,
+)
 from handhold.modeling.layers.rotations import evenly_spread
 
 Named = dict[str, Tensor]
@@ -47,6 +55,20 @@ def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
 DETECTION_GRAPHS: dict[str, Callable[[DetectionNetwork, Named], Named]] = {"detect": _detect, "verify": _verify}
 OBJECT_GRAPHS: dict[str, Callable[[ObjectNetwork, Named], Named]] = {"object": _object, "grasp": _grasp}
 GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"locate": _locate, "hand": _hand, **OBJECT_GRAPHS}
+
+
+def load_graphs(bundle: Bundle) -> tuple[list[nn.Module], dict[str, Callable[[Named], Named]]]:
+    """The bundle's networks, and the function that stands for each of its graphs."""
+    compact = load_network(bundle.folder / WEIGHTS_FILE)
+    detection = load_detection(bundle.detection.folder / DETECTION_FILE)
+    networks: list[nn.Module] = [compact, detection]
+    graphs: dict[str, Callable[[Named], Named]] = {name: partial(run, compact) for name, run in GRAPHS.items()}
+    graphs |= {name: partial(run, detection) for name, run in DETECTION_GRAPHS.items()}
+    for number in range(1, bundle.added + 1):
+        added = load_added(bundle.folder / added_weights(number))
+        networks.append(added)
+        graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}
+    return networks, graphs
 
 
 def _example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:

@@ -19,4 +19,3 @@ class PaperConfig:
 
 PAPER = PaperConfig("paper", imagenet=True, residual_blocks=2, translation_unit=0.1)
 RELEASED = PaperConfig("released", imagenet=False, residual_blocks=0, translation_unit=1.0)
-PAPER_NAMES = (PAPER.name, RELEASED.name)

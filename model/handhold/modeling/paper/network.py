@@ -1,6 +1,6 @@
 """The paper's network: two ResNet-50s give rough meshes in lixels, and the shared refiner corrects both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from handhold.arrays import Ints
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.modeling.layers.graph import neighbour_table
 from handhold.modeling.layers.refiner import Nodes, Refiner, RefinerConfig, sample_at
 from handhold.modeling.layers.resnet import ResNet50, ResNetFeatures
@@ -103,3 +104,9 @@ def load_paper_network(weights: Path) -> PaperNetwork:
     network = PaperNetwork(config, state["hand_neighbours"], state["object_neighbours"])
     network.load_state_dict(state)
     return network.eval()
+
+
+def load_graphs(bundle: Bundle) -> tuple[list[nn.Module], dict[str, Callable[[dict[str, Tensor]], dict[str, Tensor]]]]:
+    """The bundle's network, and the function that stands for its one graph."""
+    network = load_paper_network(bundle.folder / WEIGHTS_FILE)
+    return [network], {"paper": network.serve}

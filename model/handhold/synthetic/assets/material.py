@@ -16,7 +16,7 @@ from tqdm import tqdm
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
 from handhold.errors import InputError
-from handhold.geometry.surface import Surface
+from handhold.geometry.contact import Surface
 from handhold.images import load_image
 from handhold.modeling.compact.config import PATCHES
 from handhold.synthetic.assets.photos import label_photos

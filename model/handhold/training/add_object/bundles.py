@@ -11,14 +11,13 @@ from tempfile import TemporaryDirectory
 import torch
 
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_weights
-from handhold.bundle.staging import staged_bundle
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, added_weights, staged_bundle
 from handhold.bundle.templates import Template, load_templates, save_templates
 from handhold.errors import InputError, ModelError
 from handhold.export.onnx_graphs import write_graphs
 from handhold.modeling.compact.graphs import OBJECT_GRAPHS, example_inputs
 from handhold.modeling.compact.network import CompactNetwork, load_added, load_network
-from handhold.modeling.paper.config import PAPER_NAMES
+from handhold.modeling.registry import model_spec
 from handhold.options import object_spellings
 from handhold.synthetic.assets.material import copy_backgrounds
 from handhold.synthetic.assets.objects import make_template
@@ -49,7 +48,7 @@ class Addition:
 
 
 def _check(addition: Addition, base: Bundle, known: list[str], output: Path) -> None:
-    if base.manifest.name in PAPER_NAMES:
+    if not model_spec(base.manifest.name).extensible:
         raise ModelError("Objects can be added to the compact model only, not to the paper's.")
     if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", addition.name):
         message = f"{addition.name!r} cannot name an object. Give a --name of letters and digits, joined by _ or -."

@@ -36,7 +36,7 @@ def as_scenes(grasps: list[GraspFrame], meshes: Meshes, patch_centres: Tensor) -
     rows = []
     for grasp, margin in zip(grasps, torch.empty(len(grasps)).uniform_(*MARGINS).tolist(), strict=True):
         picture = Picture(grasp.frame.image, grasp.frame.intrinsics)
-        view = picture.look_at(Circle.around(picture.project(np.vstack([grasp.points, grasp.object_vertices]))), margin)
+        view = picture.view_of(Circle.around(picture.project(np.vstack([grasp.points, grasp.object_vertices]))), margin)
         solids = (grasp.points @ view.rotation.T, view.rotation @ grasp.rotation, view.rotation @ grasp.translation)
         rows.append((picture.crop(view, SCENE_SIZE), grasp.frame.side == "left", grasp.number, view.tan, *solids))
     image, left, number, *floats = (

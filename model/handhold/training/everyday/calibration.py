@@ -15,17 +15,16 @@ from scipy.special import expit
 from tqdm import tqdm
 
 from handhold.backends import open_backend
-from handhold.bundle.calibration import Calibration, Evidence, Logistic
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import CALIBRATION_FILE, HAND_FILE, OBJECTS_FILE, Bundle
+from handhold.bundle.manifest import CONFIG_FILE, HAND_FILE, OBJECTS_FILE, Bundle
 from handhold.bundle.templates import load_templates
 from handhold.cameras import assumed_intrinsics
 from handhold.markdown import markdown
 from handhold.options import MAX_HANDS_RANGE, Options
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator, Finish
+from handhold.pipeline.config import Calibration, DetectionConfig, Evidence, Logistic, load_config
 from handhold.pipeline.crops import Circle, Picture
-from handhold.pipeline.detection import SAME_HAND
 from handhold.pipeline.estimates import Estimate, Hints
 from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
@@ -79,8 +78,9 @@ def _run(
     bundle: Bundle, calibration: Calibration, cases: list[Case], hints: Hints
 ) -> Iterator[tuple[Case, Picture, list[Estimate]]]:
     templates, backend = load_templates(bundle.folder / OBJECTS_FILE), open_backend(bundle, "auto", "auto")
+    config = replace(load_config(bundle), calibration=calibration)
     estimator = CompactEstimator(
-        HandModel.load(bundle.folder / HAND_FILE), list(templates.values()), calibration, 0, Finish.ROUGH
+        HandModel.load(bundle.folder / HAND_FILE), list(templates.values()), config, 0, Finish.ROUGH
     )
     for case in tqdm(cases, "calibration", mininterval=10):
         pixels = np.ascontiguousarray(case.picture.pixels)
@@ -94,7 +94,9 @@ def hand_outcomes(bundle: Bundle, cases: list[Case]) -> Iterator[Outcome]:
     for case, picture, estimates in _run(bundle, _PERMISSIVE, cases, hints):
         for hand in [estimate.hand for estimate in estimates if estimate.hand]:
             circle = Circle.around(picture.project(hand.joints))
-            right = any(circle.overlap(labelled.circle) > SAME_HAND for labelled in case.picture.hands)
+            right = any(
+                circle.overlap(labelled.circle) > DetectionConfig.same_hand_overlap for labelled in case.picture.hands
+            )
             if right or case.picture.is_free(circle):
                 yield Outcome(hand.evidence, right, case.photograph)
 
@@ -149,7 +151,7 @@ def calibrate(bundle: Bundle, photographs: Sequence[Path], library: Library, cur
     presence = fit_logistic(hands, int(FALSE_HANDS * views))
     objects = list(name_outcomes(bundle, cases, presence))
     calibration = Calibration(presence, fit_logistic(objects, int(FALSE_NAMES * views)))
-    calibration.save(bundle.folder / CALIBRATION_FILE)
+    replace(load_config(bundle), calibration=calibration).save(bundle.folder / CONFIG_FILE)
     Bundle.seal(bundle.folder, bundle.manifest.name, bundle.manifest.samples, list(bundle.manifest.files))
     figure, rows = Figure((8, 3.8), layout="constrained"), []
     panels = [

@@ -12,6 +12,7 @@ from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipp
 from handhold.errors import InputError, ModelError
 from handhold.export.compact import export, export_detection
 from handhold.modeling.compact.network import DetectionNetwork, load_detection, load_network
+from handhold.modeling.registry import model_spec
 from handhold.modeling.teacher import Backbone
 from handhold.synthetic.assets.pretrained import landmark_verifier, palm_trunk
 from handhold.synthetic.scenes.library import Library
@@ -96,7 +97,7 @@ def train_detection(plan: DetectionPlan, base: Bundle, output: Path) -> str:
     training, held_out = split(plan.labels / PICTURES, plan.held_out)
     if not held_out:
         raise InputError("no_images", f"No folder in {plan.labels / PICTURES} has a name that --hold-out gives.")
-    if base.manifest.name != "compact" or base.added:
+    if not model_spec(base.manifest.name).extensible or base.added:
         raise ModelError("Give a compact model without added objects, and add them afterwards.")
     torch.manual_seed(0)
     collages, network = Collages(training), load_detection(base.detection.folder / DETECTION_FILE)

@@ -17,8 +17,9 @@ from tqdm import tqdm
 from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, VERIFIER_MARGIN, VERIFIER_SIZE
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.verifier import HandVerifier
+from handhold.pipeline.config import DetectionConfig
 from handhold.pipeline.crops import Circle
-from handhold.pipeline.detection import TILE, Candidate, gather, read_votes
+from handhold.pipeline.detection import Candidate, gather, read_votes
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Collages, degraded, log_uniform, recoloured
@@ -38,7 +39,7 @@ _UNKNOWN = np.full((21, 2), np.nan)
 def _mistakes(detector: HandDetector, picture: LabelledPicture) -> Iterator[Candidate]:
     """At the two scales at which a picture is served."""
     corner, device, votes = np.full(2, -0.5), next(detector.parameters()).device, []
-    for scale in np.array([1, 1 / TILE]) * DETECTOR_SIZE / picture.size.max():
+    for scale in np.array([1, 1 / DetectionConfig.tile_side]) * DETECTOR_SIZE / picture.size.max():
         width, height = (32 * np.ceil(scale * picture.size / 32 - 1e-6)).astype(int).tolist()
         image = as_images([picture.warped(similarity(corner, corner, scale), width, height).pixels]).to(device)
         with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, has_bfloat16(device)):

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from handhold.arrays import Floats
 from handhold.datasets.boxes import given_box
-from handhold.geometry.mirrors import MIRROR, mirrored_pose
+from handhold.geometry.transforms import MIRROR, mirrored_pose
 from handhold.modeling.paper.config import SIZE
-from handhold.pipeline.crops import Picture
-from handhold.pipeline.paper_crop import box_around, crop_matrix, squared, to_lixels, whole_box
+from handhold.pipeline.crops import Picture, box_around
+from handhold.pipeline.paper import crop_matrix, squared, to_lixels, whole_box
 from handhold.synthetic.scenes.chance import uniform
 from handhold.training.epochs.grasp_frames import GraspFrame
 

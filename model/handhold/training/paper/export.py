@@ -6,8 +6,7 @@ import torch
 from torch.nn.functional import interpolate
 
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
-from handhold.bundle.staging import staged_bundle
+from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, staged_bundle
 from handhold.bundle.templates import Template, save_templates
 from handhold.export.onnx_graphs import Named, write_graph
 from handhold.modeling.paper.config import SIZE

@@ -1,4 +1,4 @@
-"""What turns the networks' evidence into chances and decisions. It belongs to the weights that it was fitted for."""
+"""The pipeline's configuration."""
 
 import json
 from collections.abc import Mapping
@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from scipy.special import expit
+
+from handhold.bundle.manifest import CONFIG_FILE, Bundle
 
 Evidence = Mapping[str, float]
 
@@ -27,9 +29,30 @@ class Calibration:
     hand: Logistic  # that a hand is there
     name: Logistic  # that an object's name is right
 
-    @staticmethod
-    def load(path: Path) -> "Calibration":
-        return Calibration(**{part: Logistic(**fields) for part, fields in json.loads(path.read_bytes()).items()})
+
+@dataclass(frozen=True)
+class DetectionConfig:
+    tile_side: float = 0.4
+    same_hand_overlap: float = 0.3
+
+
+@dataclass(frozen=True)
+class CollisionConfig:
+    clearance: float = 0.008
+
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    calibration: Calibration
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+
+def load_config(bundle: Bundle) -> PipelineConfig:
+    holder = bundle.detection
+    if CONFIG_FILE in holder.manifest.files:
+        fitted = json.loads((holder.folder / CONFIG_FILE).read_bytes())["calibration"]
+    else:
+        fitted = json.loads((holder.folder / "calibration.json").read_bytes())
+    return PipelineConfig(Calibration(**{part: Logistic(**fields) for part, fields in fitted.items()}))

@@ -1,4 +1,4 @@
-"""An object's pose as seen in a mirror, for a network that knows only right hands."""
+"""Procrustes alignment, and poses as seen in a mirror."""
 
 from functools import lru_cache
 
@@ -10,6 +10,26 @@ from handhold.bundle.templates import Template
 from handhold.geometry.triangles import area_vectors
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])  # of the camera's x axis
+
+
+def nearest_rotation(matrices: Floats) -> Floats:
+    """The rotations (..., 3, 3) nearest to `matrices`, never mirrors: the special orthogonal Procrustes problem.
+
+    For the sum of b aᵀ over pairs of centred points, it is the rotation that best takes each a to its b.
+    """
+    u, _, vt = np.linalg.svd(matrices)
+    u[..., 2] *= np.linalg.det(u @ vt)[..., None]
+    rotations: Floats = u @ vt
+    return rotations
+
+
+def procrustes(points: Floats, target: Floats) -> Floats:
+    """`points` (N, 3) after the rotation, scaling and shift that best fit `target` (N, 3). It never mirrors."""
+    centred, middle = points - points.mean(0), target.mean(0)
+    covariance = (target - middle).T @ centred
+    rotation = nearest_rotation(covariance)
+    scale = np.sum(rotation * covariance) / np.square(centred).sum()
+    return np.asarray(scale * centred @ rotation.T + middle)
 
 
 @lru_cache(maxsize=256)

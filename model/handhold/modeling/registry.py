@@ -1,0 +1,35 @@
+"""The models that a bundle can hold, and what sets each apart. Ask here; never test a model's name.
+
+Imports no PyTorch, so that serving with ONNX Runtime needs none.
+"""
+
+from dataclasses import dataclass
+
+from handhold.errors import ModelError
+from handhold.modeling.paper.config import PAPER, RELEASED
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str  # as a bundle's manifest has it
+    module: str  # whose `load_graphs(bundle)` gives its PyTorch networks, and a function for each graph
+    needs_guide: bool = False  # it must be given the side, object, crop and depth; the shipped model guesses them
+    mano_topology: bool = False  # its bundle's hand has MANO's own faces
+    extensible: bool = False  # objects can be added to it, and its detection stages trained again
+
+
+COMPACT = ModelSpec("compact", "handhold.modeling.compact.graphs", extensible=True)
+MODELS = {
+    spec.name: spec
+    for spec in (
+        COMPACT,
+        ModelSpec(PAPER.name, "handhold.modeling.paper.network", needs_guide=True),
+        ModelSpec(RELEASED.name, "handhold.modeling.paper.network", needs_guide=True, mano_topology=True),
+    )
+}
+
+
+def model_spec(name: str) -> ModelSpec:
+    if name not in MODELS:
+        raise ModelError(f"There is no model {name!r}; this handhold knows {', '.join(MODELS)}. Upgrade handhold.")
+    return MODELS[name]
