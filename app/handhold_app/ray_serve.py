@@ -1,45 +1,41 @@
 """The same application as replicas on a Ray cluster: `serve run handhold_app.ray_serve:build replicas=2`."""
 
 import asyncio
-import functools
-import os
-from collections.abc import Callable
-from pathlib import Path
-from typing import Literal
 
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 
-from handhold import Predictor
-from handhold_app.engine.service import Model, Service
-from handhold_app.engine.settings import Settings, split_origins
-from handhold_app.http.application import create_app
+from handhold.errors import HandholdError
+from handhold_app.engine.service import Service
+from handhold_app.engine.settings import Settings, read_settings
+from handhold_app.http.routes import create_app
+
+# Ray listens and logs by its own settings, `gpus` decides the device, and Ray's dashboard would show the key.
+NOT_ARGUMENTS = {"host", "port", "log_level", "device", "api_key"}
 
 
 class Arguments(BaseModel):
-    """Those that `handhold serve` has too mean the same here. Paths must exist on every node."""
+    """Any further argument is one of `Settings`, for each replica. Paths must exist on every node."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="allow")
 
-    replicas: int = Field(2, ge=1)
-    cpus: float = Field(1, ge=0)  # reserved for each replica
-    gpus: float = Field(0, ge=0, le=1)  # each replica's share of one card
-    model: Path | None = None
-    backend: Literal["auto", "onnx", "torch"] = "auto"
-    precision: Literal["float32", "float16", "int8"] = "float32"
-    mano: Path | None = None
-    max_batch: int = Settings.max_batch
-    max_queue: int = Settings.max_queue
-    timeout: float = Settings.timeout
-    upload_timeout: float = Settings.upload_timeout
-    decoders: int = Settings.decoders
-    cors_origins: str = ""
+    replicas: int = Field(default=2, ge=1)
+    cpus: float = Field(default=1, ge=0)  # reserved for each replica
+    gpus: float = Field(default=0, ge=0, le=1)  # each replica's share of one card
+
+    def settings(self) -> Settings:
+        given = self.model_extra or {}
+        if refused := sorted(NOT_ARGUMENTS & given.keys()):
+            raise HandholdError(f"Under Ray, these cannot be arguments: {', '.join(refused)}.")
+        # The defaults are spelt out, so that the key alone comes from the environment.
+        defaults = {name: field.default for name, field in Settings.model_fields.items() if name != "api_key"}
+        return read_settings(**defaults | given | {"device": "cuda" if self.gpus else "cpu"})
 
 
 class Replica:
-    def __init__(self, load: Callable[[], Model], settings: Settings) -> None:
-        self._service = Service(load(), settings)
+    def __init__(self, settings: Settings) -> None:
+        self._service = Service(settings.load_predictor(), settings)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service, {"x-replica": serve.get_replica_context().replica_id.unique_id})
@@ -52,13 +48,7 @@ class Replica:
 
 
 def build(arguments: Arguments) -> serve.Application:
-    settings = Settings(
-        **arguments.model_dump(include={"max_batch", "max_queue", "timeout", "upload_timeout", "decoders"}),
-        api_key=os.environ.get("HANDHOLD_API_KEY") or None,  # Not an argument: Ray's dashboard shows those.
-        cors_origins=split_origins(arguments.cors_origins),
-    )
-    device: Literal["cpu", "cuda"] = "cuda" if arguments.gpus else "cpu"
-    load = functools.partial(Predictor, arguments.model, arguments.backend, device, arguments.mano, arguments.precision)
+    settings = arguments.settings()
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="handhold",
@@ -69,5 +59,5 @@ def build(arguments: Arguments) -> serve.Application:
         graceful_shutdown_timeout_s=settings.upload_timeout + settings.timeout,
         health_check_period_s=2,
     )
-    application: serve.Application = deployment.bind(load, settings)
+    application: serve.Application = deployment.bind(settings)
     return application

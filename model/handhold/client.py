@@ -24,12 +24,13 @@ from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
 from handhold.geometry.contact import measure_contact, surface_of
 from handhold.images import ImageSource, load_photo
+from handhold.options import Options, to_query
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
 
-CONNECTIONS = 8
-BAD_INPUT = (413, 415, 422)
-BUSY = (429, 503)
-LONGEST_PAUSE = 10  # seconds
+CONNECTIONS = 8  # for a list of images: enough to fill a batch, and few enough to leave others room in the queue
+BAD_INPUT = (413, 415, 422)  # the statuses that `Predictor` would raise as `InputError`
+BUSY = (429, 503)  # the statuses that are worth another try
+LONGEST_PAUSE = 10  # seconds between tries, whatever Retry-After asks for
 
 
 class Client:
@@ -78,12 +79,9 @@ class Client:
         if isinstance(image, list):
             with ThreadPoolExecutor(CONNECTIONS) as pool:
                 return list(pool.map(lambda one: self.predict(one, **options), image))
-        query = {
-            name: ",".join(map(str, np.ravel([value]).tolist())) for name, value in options.items() if value is not None
-        }
-        return from_dict(self._request("POST", "/predict", query, _file_bytes(image)))
+        return from_dict(self._request("POST", "/predict", to_query(options), _file_bytes(image)))
 
-    def contact(self, hand: Hand, held: HeldObject, threshold: float = 0.005) -> Contact:
+    def contact(self, hand: Hand, held: HeldObject, threshold: float = Options.contact_threshold) -> Contact:
         """Measure contact here, against the server's template, as after moving the hand or the object."""
         surface = surface_of(self.objects[held.name])
         return measure_contact(
@@ -116,7 +114,7 @@ class Client:
         except (ValueError, KeyError, TypeError) as error:
             message = f"{self._address} answered {response.status_code}, but not as handhold does. Check the address."
             raise ServerError("unexpected_answer", message) from error
-        raise InputError(code, message, field) if response.status_code in BAD_INPUT else ServerError(code, message)
+        raise (InputError if response.status_code in BAD_INPUT else ServerError)(code, message, field)
 
     @property
     def _address(self) -> httpx.URL:

@@ -9,25 +9,29 @@ class HandholdError(Exception):
         return type(self).__new__, (type(self),), {"args": self.args, **vars(self)}
 
 
-class InputError(HandholdError, ValueError):
-    """An image or option that cannot be used. `code` is a stable snake_case word, `field` the option at fault."""
+class RequestError(HandholdError):
+    """Why one request failed. `code` is a stable snake_case word, and `field` the option at fault."""
 
     def __init__(self, code: str, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.field = field
 
+    def to_dict(self) -> dict[str, str | None]:
+        """The `error` of an HTTP answer, or of a line that `handhold predict` writes."""
+        return {"code": self.code, "message": str(self), "field": self.field}
+
+
+class InputError(RequestError, ValueError):
+    """An image or option that cannot be used."""
+
+
+class ServerError(RequestError):
+    """A server that cannot be reached, or that refuses for a reason other than the input."""
+
 
 class ModelError(HandholdError):
     """A bundle, backend or device that cannot be used."""
-
-
-class ServerError(HandholdError):
-    """A server that cannot be reached, or that refuses for a reason other than the input. `code` says which."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class DataError(HandholdError):

@@ -1,4 +1,7 @@
-"""The options of a prediction, read from Python values or from text."""
+"""The options of a prediction. HTTP, OpenAPI, Python and the command line all follow from the fields below.
+
+To add an option, add a field to `Options`: its type, its `Kind`, a description, and its default.
+"""
 
 import difflib
 import math
@@ -6,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 
@@ -15,49 +18,209 @@ from handhold.errors import InputError
 Box = tuple[int, int, int, int]
 Intrinsics = tuple[float, float, float, float]
 HandChoice = Literal["right", "left", "auto"]
+AnswerFormat = Literal["json", "glb", "png"]
 
-HANDS: tuple[HandChoice, ...] = ("right", "left", "auto")
-MAX_HANDS_RANGE = (1, 8)
-MAX_COORDINATE = 1e6  # pixels
-WRIST_DEPTH_RANGE = (0.01, 100.0)  # metres
+OBJECT_WORDS = ("none", "auto")  # what `object` may be, besides the name of a template
+MAX_HANDS_RANGE = (1, 8)  # Each hand costs a pass of the network, so this bounds a request's time.
+MAX_COORDINATE = 1e6  # pixels; no camera comes near it
+WRIST_DEPTH_RANGE = (0.01, 100.0)  # metres; most depths that are given in millimetres fall outside
 CONTACT_THRESHOLD_RANGE = (0.0, 1.0)  # metres
+MAX_QUOTED = 64  # characters of a user's word that are repeated in an error, or compared for a suggestion
 
 _Value = TypeVar("_Value")
-_Word = TypeVar("_Word", bound=str)
+
+
+class Kind(Protocol):
+    """A kind of value: how it is read, and how it is described."""
+
+    def parse(self, name: str, value: object) -> object:
+        """Read text or a Python value, or raise an `InputError` about the option `name`."""
+
+    def schema(self) -> dict[str, object]:
+        """The JSON Schema of the value in a query."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    words: tuple[str, ...]
+
+    def parse(self, name: str, value: object) -> str:
+        if (word := _plain(value)) in self.words:
+            return word
+        raise _invalid(name, value, f"one of {', '.join(self.words)}")
+
+    def schema(self) -> dict[str, object]:
+        return {"type": "string", "enum": self.words}
+
+
+class Switch:
+    def parse(self, name: str, value: object) -> bool:
+        return Choice(("true", "false", "1", "0", "yes", "no")).parse(name, value) in ("true", "1", "yes")
+
+    def schema(self) -> dict[str, object]:
+        return {"type": "boolean"}
+
+
+@dataclass(frozen=True)
+class Count:
+    low: int
+    high: int
+
+    def parse(self, name: str, value: object) -> int:
+        match _numbers(value):
+            case [number] if self.low <= number <= self.high and number.is_integer():
+                return int(number)
+        raise _invalid(name, value, f"a whole number from {self.low} to {self.high}")
+
+    def schema(self) -> dict[str, object]:
+        return {"type": "integer", "minimum": self.low, "maximum": self.high}
+
+
+@dataclass(frozen=True)
+class Metres:
+    low: float
+    high: float
+
+    def parse(self, name: str, value: object) -> float:
+        match _numbers(value):
+            case [number] if self.low <= number <= self.high:
+                return number
+        raise _invalid(name, value, f"a number of metres from {self.low:g} to {self.high:g}")
+
+    def schema(self) -> dict[str, object]:
+        return {"type": "number", "minimum": self.low, "maximum": self.high}
+
+
+@dataclass(frozen=True)
+class _NumberList:
+    example: str
+
+    def schema(self) -> dict[str, object]:
+        """Text and not an array, which generated clients would send as a repeated option."""
+        return {"type": "string", "examples": [self.example]}
+
+
+class PixelBox(_NumberList):
+    """x0, y0, x1, y1 with the ends excluded. It is rounded outward to whole pixels, but not clipped to the image."""
+
+    def parse(self, name: str, value: object) -> Box:
+        match _numbers(value):
+            case [x0, y0, x1, y1] if x0 < x1 and y0 < y1:
+                return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
+        raise _invalid(name, value, "four finite numbers x0,y0,x1,y1 in pixels, with x0 < x1 and y0 < y1")
+
+
+class CameraMatrix(_NumberList):
+    """fx, fy, cx, cy in pixels, given as such or as a 3×3 matrix."""
+
+    def parse(self, name: str, value: object) -> Intrinsics:
+        match _numbers(value):
+            case [fx, fy, cx, cy] | [fx, 0, cx, 0, fy, cy, 0, 0, 1]:
+                if min(fx, fy) < 1 or max(fx, fy, abs(cx), abs(cy)) > MAX_COORDINATE:
+                    raise _invalid(name, value, "in pixels, with focal lengths of 1 or more and nothing over a million")
+                return fx, fy, cx, cy
+        raise _invalid(name, value, "four finite numbers fx,fy,cx,cy, or a 3×3 camera matrix without skew")
+
+
+class ObjectName:
+    """The valid names depend on the model, so `parse_options` matches them."""
+
+    def parse(self, name: str, value: object) -> object:
+        return value
+
+    def schema(self) -> dict[str, object]:
+        return {"type": "string"}
 
 
 @dataclass(frozen=True)
 class Options:
-    object: str = "auto"  # a template's full name, "none" or "auto"
-    hand: HandChoice = "auto"
-    intrinsics: Intrinsics | None = None  # fx, fy, cx, cy
-    box: Box | None = None  # x0, y0, x1, y1 in whole pixels, ends excluded, not yet clipped
-    wrist_depth: float | None = None
-    contact_threshold: float = 0.005
-    max_hands: int = 4
-    hand_box: Box | None = None  # like `box`, around the main hand
+    """What is known about a picture, and what to report."""
+
+    object: Annotated[
+        str, ObjectName(), "What the main hand holds: an object's name, with or without its number; none; or auto."
+    ] = "auto"
+    hand: Annotated[
+        HandChoice,
+        Choice(get_args(HandChoice)),
+        "right or left makes such a hand the main one. If none is seen, the best hand is given that side.",
+    ] = "auto"
+    intrinsics: Annotated[
+        Intrinsics | None,
+        CameraMatrix("615,615,128,128"),
+        "fx,fy,cx,cy in pixels of the image as sent. From EXIF, or guessed, if left out.",
+    ] = None
+    box: Annotated[Box | None, PixelBox("0,0,256,256"), "x0,y0,x1,y1, ends excluded: look only there."] = None
+    wrist_depth: Annotated[float | None, Metres(*WRIST_DEPTH_RANGE), "The z of the main hand's wrist, in metres."] = (
+        None
+    )
+    contact_threshold: Annotated[float, Metres(*CONTACT_THRESHOLD_RANGE), "How near counts as touching, in metres."] = (
+        0.005
+    )
+    max_hands: Annotated[int, Count(*MAX_HANDS_RANGE), "The most hands to report, counting the main one."] = 4
+    hand_box: Annotated[
+        Box | None,
+        PixelBox("40,60,160,200"),
+        "x0,y0,x1,y1 around a hand, which becomes the main one. It crops nothing. In a video, in the first frame.",
+    ] = None
 
 
-OPTION_NAMES = tuple(field.name for field in fields(Options))
+@dataclass(frozen=True)
+class AnswerOptions:
+    """The form of a server's answer. These change nothing in the prediction."""
+
+    mesh: Annotated[bool, Switch(), "false leaves the meshes out of JSON."] = True
+    format: Annotated[
+        AnswerFormat | None, Choice(get_args(AnswerFormat)), "Without it, Accept decides; JSON by default."
+    ] = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    kind: Kind
+    description: str
+    default: object
+
+
+def _definitions(group: type) -> dict[str, Definition]:
+    definitions = {}
+    for field in fields(group):
+        _, kind, description = get_args(field.type)
+        definitions[field.name] = Definition(kind, description, field.default)
+    return definitions
+
+
+OPTIONS, ANSWER_OPTIONS = _definitions(Options), _definitions(AnswerOptions)
 
 
 def parse_options(raw: Mapping[str, object], object_names: Sequence[str]) -> Options:
     """Check `raw`, whose values are Python values or text. A value of None leaves the default."""
-    given = {name: value for name, value in name_options(raw.items(), OPTION_NAMES).items() if value is not None}
-    return Options(
-        object=match_object(given.get("object", Options.object), (*object_names, "none", "auto")),
-        hand=choose("hand", given.get("hand", Options.hand), HANDS),
-        intrinsics=_intrinsics(given["intrinsics"]) if "intrinsics" in given else None,
-        box=_box("box", given["box"]) if "box" in given else None,
-        wrist_depth=_metres("wrist_depth", given["wrist_depth"], *WRIST_DEPTH_RANGE)
-        if "wrist_depth" in given
-        else None,
-        contact_threshold=_metres(
-            "contact_threshold", given.get("contact_threshold", Options.contact_threshold), *CONTACT_THRESHOLD_RANGE
-        ),
-        max_hands=_count("max_hands", given.get("max_hands", Options.max_hands), *MAX_HANDS_RANGE),
-        hand_box=_box("hand_box", given["hand_box"]) if "hand_box" in given else None,
-    )
+    return _options(name_options(raw.items(), tuple(OPTIONS)), object_names)
+
+
+def parse_query(pairs: Iterable[tuple[str, str]], object_names: Sequence[str]) -> tuple[Options, AnswerOptions]:
+    """Check the names and values of a request's query and form."""
+    given = name_options(pairs, (*OPTIONS, *ANSWER_OPTIONS))
+    return _options(given, object_names), AnswerOptions(**_parse_each(given, ANSWER_OPTIONS))
+
+
+def to_query(raw: Mapping[str, object]) -> dict[str, str]:
+    """Python values as the text that `parse_query` reads. They are not checked."""
+    return {name: ",".join(map(str, np.ravel([value]).tolist())) for name, value in raw.items() if value is not None}
+
+
+def _options(given: Mapping[str, object], object_names: Sequence[str]) -> Options:
+    values = _parse_each(given, OPTIONS)
+    if "object" in values:
+        values["object"] = match_object(values["object"], (*object_names, *OBJECT_WORDS))
+    return Options(**values)
+
+
+def _parse_each(given: Mapping[str, object], definitions: Mapping[str, Definition]) -> dict[str, Any]:
+    return {
+        name: definition.kind.parse(name, given[name])
+        for name, definition in definitions.items()
+        if given.get(name) is not None
+    }
 
 
 def name_options(pairs: Iterable[tuple[str, _Value]], known: Sequence[str]) -> dict[str, _Value]:
@@ -67,20 +230,11 @@ def name_options(pairs: Iterable[tuple[str, _Value]], known: Sequence[str]) -> d
         name = _plain(spelling)
         if name not in known:
             message = f"There is no option {_quote(spelling)}. {_suggest(name, known)}"
-            raise InputError("unknown_option", message, spelling[:64])
+            raise InputError("unknown_option", message, spelling[:MAX_QUOTED])
         if name in named:
             raise InputError("repeated_option", f"`{name}` is given more than once. Give it once.", name)
         named[name] = value
     return named
-
-
-def choose(name: str, value: object, choices: Sequence[_Word]) -> _Word:
-    """The one of `choices` that `value` spells, in any letter case."""
-    word = _plain(value)
-    for choice in choices:
-        if choice == word:
-            return choice
-    raise _invalid(name, value, f"one of {', '.join(choices)}")
 
 
 @lru_cache
@@ -94,7 +248,7 @@ def match_object(value: object, names: Sequence[str]) -> str:
     word, spellings = _plain(value), object_spellings(*names)
     if word in spellings:
         return spellings[word]
-    close = [spellings[match] for match in difflib.get_close_matches(word[:64], spellings, n=1)]
+    close = [spellings[match] for match in difflib.get_close_matches(word[:MAX_QUOTED], spellings, n=1)]
     remedy = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(names)}."
     raise InputError("unknown_object", f"There is no object {_quote(value)}. {remedy}", "object")
 
@@ -108,52 +262,14 @@ def clip_box(box: Box, width: int, height: int, name: str = "box") -> Box:
     return x0, y0, x1, y1
 
 
-def _intrinsics(value: object) -> Intrinsics:
-    form = "four finite numbers fx,fy,cx,cy, or a 3×3 camera matrix without skew"
-    match _numbers("intrinsics", value, form):
-        case [fx, fy, cx, cy] | [fx, 0, cx, 0, fy, cy, 0, 0, 1]:
-            if min(fx, fy) < 1 or max(fx, fy, abs(cx), abs(cy)) > MAX_COORDINATE:
-                raise _invalid(
-                    "intrinsics", value, "in pixels, with focal lengths of 1 or more and nothing over a million"
-                )
-            return fx, fy, cx, cy
-    raise _invalid("intrinsics", value, form)
-
-
-def _box(name: str, value: object) -> Box:
-    form = "four finite numbers x0,y0,x1,y1 in pixels, with x0 < x1 and y0 < y1"
-    match _numbers(name, value, form):
-        case [x0, y0, x1, y1] if x0 < x1 and y0 < y1:
-            return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
-    raise _invalid(name, value, form)
-
-
-def _count(name: str, value: object, low: int, high: int) -> int:
-    form = f"a whole number from {low} to {high}"
-    match _numbers(name, value, form):
-        case [number] if low <= number <= high and number.is_integer():
-            return int(number)
-    raise _invalid(name, value, form)
-
-
-def _metres(name: str, value: object, low: float, high: float) -> float:
-    form = f"a number of metres from {low:g} to {high:g}"
-    match _numbers(name, value, form):
-        case [number] if low <= number <= high:
-            return number
-    raise _invalid(name, value, form)
-
-
-def _numbers(name: str, value: object, form: str) -> list[float]:
-    """The finite numbers in a scalar, a nested sequence, or text such as "[1, 2; 3 4]"."""
+def _numbers(value: object) -> list[float]:
+    """The numbers in a scalar, a nested sequence, or text such as "[1, 2; 3 4]". Empty unless all are finite."""
     items = re.findall(r"[^\s,;()\[\]{}\"']+", value) if isinstance(value, str) else value
     try:
         numbers: list[float] = np.asarray(items, dtype=np.float64).ravel().tolist()
-    except (TypeError, ValueError, OverflowError) as error:
-        raise _invalid(name, value, form) from error
-    if isinstance(value, bool) or not all(map(math.isfinite, numbers)):
-        raise _invalid(name, value, form)
-    return numbers
+    except (TypeError, ValueError, OverflowError):
+        return []
+    return numbers if not isinstance(value, bool) and all(map(math.isfinite, numbers)) else []
 
 
 def _plain(value: object) -> str:
@@ -166,7 +282,7 @@ def _quote(value: object) -> str:
 
 
 def _suggest(word: str, known: Sequence[str]) -> str:
-    close = difflib.get_close_matches(word[:64], known, n=1)
+    close = difflib.get_close_matches(word[:MAX_QUOTED], known, n=1)
     return f"Did you mean `{close[0]}`?" if close else f"The options here are: {', '.join(known) or 'none'}."
 
 

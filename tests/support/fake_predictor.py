@@ -103,4 +103,4 @@ if __name__ == "__main__":
     from handhold_app.http.server import run
 
     configure_logging("info")
-    run(Service(FakePredictor(float(sys.argv[2])), Settings()), "127.0.0.1", int(sys.argv[1]))
+    run(Service(FakePredictor(float(sys.argv[2])), Settings(host="127.0.0.1", port=sys.argv[1])))

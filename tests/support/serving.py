@@ -93,7 +93,7 @@ class Client(httpx.Client):
 
 @contextmanager
 def server_thread(model, **settings):
-    server = Server(Service(model, Settings(**settings)), "127.0.0.1", 0)
+    server = Server(Service(model, Settings(host="127.0.0.1", port=0, **settings)))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:

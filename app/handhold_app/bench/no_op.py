@@ -36,4 +36,4 @@ class NoOp:
 
 if __name__ == "__main__":
     configure_logging("info")
-    run(Service(NoOp(), Settings()), HOST, int(sys.argv[1]))
+    run(Service(NoOp(), Settings(host=HOST, port=int(sys.argv[1]))))

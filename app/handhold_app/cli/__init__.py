@@ -14,7 +14,7 @@ from handhold_app.cli.evaluate import evaluate
 from handhold_app.cli.everyday import label, train_detection
 from handhold_app.cli.export import export
 from handhold_app.cli.import_checkpoint import import_checkpoint
-from handhold_app.cli.predict import predict
+from handhold_app.cli.predict.command import predict
 from handhold_app.cli.quantize import quantize
 from handhold_app.cli.serve import serve
 from handhold_app.cli.study import study

@@ -9,11 +9,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from handhold.errors import InputError
-from handhold_app.engine.errors import ServiceError
+from handhold.errors import InputError, ServerError
 from handhold_app.engine.metrics import Metrics
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("handhold_app.batcher")
+
+STALL_SECONDS = 120.0  # in one batch; no sound backend needs this long, even on a busy CPU
+PROBE_SECONDS = 5.0  # between tries of a failing backend, so that it can recover without traffic
+STOP_SECONDS = 5.0  # that a shutdown waits for the worker, which may be stuck
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -42,8 +45,8 @@ class Batcher(Generic[Job, Result]):
         probe: Callable[[], object],
         max_batch: int,
         metrics: Metrics,
-        stall_seconds: float = 120.0,
-        probe_seconds: float = 5.0,
+        stall_seconds: float = STALL_SECONDS,
+        probe_seconds: float = PROBE_SECONDS,
     ) -> None:
         self._run, self._warm_up, self._probe = run, warm_up, probe
         self._max_batch, self._metrics = max_batch, metrics
@@ -64,7 +67,7 @@ class Batcher(Generic[Job, Result]):
         with self._changed:
             self._stopped = True
             self._changed.notify()
-        self._thread.join(timeout=5)
+        self._thread.join(timeout=STOP_SECONDS)
 
     @property
     def depth(self) -> int:
@@ -107,7 +110,7 @@ class Batcher(Generic[Job, Result]):
                 self._busy_since = time.monotonic()
                 if batch:
                     self._answer(batch)
-                if self._failing and not batch:
+                elif self._failing:
                     self._check_backend()
                 self._busy_since = None
                 batch.clear()
@@ -177,5 +180,5 @@ class Batcher(Generic[Job, Result]):
         return True
 
 
-def _worker_gone() -> ServiceError:
-    return ServiceError("unhealthy", "The model's worker has stopped. Restart the server.")
+def _worker_gone() -> ServerError:
+    return ServerError("unhealthy", "The model's worker has stopped. Restart the server.")

@@ -4,9 +4,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info
 
 from handhold.options import MAX_HANDS_RANGE
 from handhold.results import Prediction
-from handhold_app.engine.errors import DROPS, STATUSES
 
 STAGES = ("upload", "decode", "queue", "model", "encode")
+# The codes of requests that were given up for reasons other than their content.
+DROPS = ("queue_full", "deadline_exceeded", "abandoned", "upload_timeout", "warming_up", "draining", "unhealthy")
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
@@ -43,8 +44,6 @@ class Metrics:
         self.stages = {stage: stages.labels(stage) for stage in STAGES}
         self.drops = {reason: drops.labels(reason) for reason in DROPS}
         self._hands = {side: hands.labels(side) for side in ("right", "left", "none")}
-        for status in {200, *STATUSES.values()}:
-            self.requests.labels("/predict", status)
 
     def count_findings(self, prediction: Prediction) -> None:
         self._hands[prediction.hand.side if prediction.hand else "none"].inc()

@@ -4,23 +4,23 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 
+from handhold import formats
 from handhold.arrays import Pixels
 from handhold.bundle.templates import Template
+from handhold.errors import ServerError
 from handhold.images import Photo
-from handhold.options import Options
+from handhold.options import AnswerOptions, Options
 from handhold.results import ModelInfo, Prediction
 from handhold_app.engine.batcher import Batcher
-from handhold_app.engine.budget import Budget
-from handhold_app.engine.errors import ServiceError, queue_full
 from handhold_app.engine.metrics import Metrics
-from handhold_app.engine.settings import Settings
-from handhold_app.http.presentation import Presentation
+from handhold_app.engine.settings import MAX_BUFFERED_BYTES, MAX_DECODED_PIXELS, Settings
 
 
 class Model(Protocol):
@@ -41,6 +41,38 @@ class Model(Protocol):
     def run(self, jobs: Sequence[Any], /) -> Sequence[Prediction]: ...
 
 
+class Budget:
+    """A count of something scarce that requests hold. For use on one event loop."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self._released = asyncio.Event()
+
+    @property
+    def full(self) -> bool:
+        return self.used >= self.limit
+
+    def refuse_if_full(self) -> None:
+        if self.full:
+            raise ServerError("queue_full", "The queue is full. Try again after the time in Retry-After.")
+
+    @contextmanager
+    def hold(self, amount: int = 1) -> Iterator[None]:
+        """Count `amount` as used, even beyond the limit: callers use `refuse_if_full` or `room` first."""
+        self.used += amount
+        try:
+            yield
+        finally:
+            self.used -= amount
+            self._released.set()
+
+    async def room(self) -> None:
+        while self.full:
+            self._released.clear()
+            await self._released.wait()
+
+
 class Service:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
@@ -49,8 +81,8 @@ class Service:
         # Uploads take no place in the queue, or a few slow senders could fill it.
         self._admitted = Budget(settings.max_queue)
         self.open_requests = Budget(sys.maxsize)  # uploading or admitted: what a shutdown waits for
-        self.buffered_bytes = Budget(settings.max_buffered_bytes)
-        self._pixels = Budget(settings.max_decoded_pixels)
+        self.buffered_bytes = Budget(MAX_BUFFERED_BYTES)
+        self._pixels = Budget(MAX_DECODED_PIXELS)
         self._decoder_turn = asyncio.Semaphore(settings.decoders)
         self._decoders = ThreadPoolExecutor(settings.decoders, "handhold-decode")
         self._encoders = ThreadPoolExecutor(settings.decoders, "handhold-encode")
@@ -84,20 +116,19 @@ class Service:
 
     def check_health(self) -> None:
         if fault := self._batcher.fault:
-            raise ServiceError("unhealthy", f"{fault} Read the server's log, and restart it.")
+            raise ServerError("unhealthy", f"{fault} Read the server's log, and restart it.")
 
     def check_ready(self) -> None:
         self.check_health()
         if self.draining:
-            raise ServiceError("draining", "The server is shutting down. Send the request to another, or try later.")
+            raise ServerError("draining", "The server is shutting down. Send the request to another, or try later.")
         if self.warming_up:
-            raise ServiceError("warming_up", "The model is warming up. Try again when GET /ready answers 200.")
+            raise ServerError("warming_up", "The model is warming up. Try again when GET /ready answers 200.")
 
     def check_room(self) -> None:
-        if self._admitted.full:
-            raise queue_full()
+        self._admitted.refuse_if_full()
 
-    async def predict(self, image: bytes, options: Options, presentation: Presentation) -> bytes:
+    async def predict(self, image: bytes, options: Options, answer: AnswerOptions) -> bytes:
         """The encoded answer. Cancelling the call withdraws whatever has not begun to run."""
         self.check_room()
         timeout = self.settings.timeout
@@ -109,10 +140,10 @@ class Service:
                     with self._pixels.hold(math.prod(job.image.size)):
                         prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
                         self.metrics.count_findings(prediction)
-                        return await self._encode(prediction, job.image, presentation)
+                        return await self._encode(prediction, job.image, answer)
         except TimeoutError:
             message = f"No answer was ready within {timeout:g} s. Try again, with fewer requests at once."
-            raise ServiceError("deadline_exceeded", message) from None
+            raise ServerError("deadline_exceeded", message) from None
 
     async def _prepare(self, image: bytes, options: Options) -> Any:
         def prepare() -> Any:
@@ -124,12 +155,16 @@ class Service:
             await self._pixels.room()
             return await asyncio.get_running_loop().run_in_executor(self._decoders, prepare)
 
-    async def _encode(self, prediction: Prediction, image: Photo, presentation: Presentation) -> bytes:
+    async def _encode(self, prediction: Prediction, image: Photo, answer: AnswerOptions) -> bytes:
         def encode() -> bytes:
             with self.metrics.stages["encode"].time():
-                return presentation.encode(prediction, image)
+                if answer.format == "glb":
+                    return formats.to_glb(prediction)
+                if answer.format == "png":
+                    return formats.to_png(prediction, image.full())
+                return formats.to_json(prediction, mesh=answer.mesh)
 
-        if presentation.format == "json":  # Quicker than handing it to a thread.
+        if answer.format == "json":  # Quicker than handing it to a thread.
             return encode()
         return await asyncio.get_running_loop().run_in_executor(self._encoders, encode)
 

@@ -1,50 +1,171 @@
-"""Each route's OpenAPI description, as keyword arguments for FastAPI's decorators."""
+"""The OpenAPI description: the shapes of the answers, then each route as keyword arguments for FastAPI's decorators.
 
-from collections.abc import Sequence
-from typing import Any
+Answers are not passed through these models, which would be slow. The tests hold the two together.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi import Response
+from pydantic import BaseModel, ConfigDict, Field
 
-from handhold.options import CONTACT_THRESHOLD_RANGE, HANDS, MAX_HANDS_RANGE, WRIST_DEPTH_RANGE, Options
-from handhold_app.engine.errors import STATUSES
-from handhold_app.http import schemas
-from handhold_app.http.presentation import MEDIA_TYPES
+from handhold.options import ANSWER_OPTIONS, OBJECT_WORDS, OPTIONS, AnswerFormat, Choice, Definition
+from handhold_app.http.middleware import STATUSES
 
 Json = dict[str, Any]
+Point = Annotated[list[float], Field(min_length=3, max_length=3)]
+Pixel = Annotated[list[float], Field(min_length=2, max_length=2)]
+Face = Annotated[list[int], Field(min_length=3, max_length=3)]
+Rotation = Annotated[list[Point], Field(min_length=3, max_length=3)]
+Confidence = Annotated[float, Field(ge=0, le=1)]
 
+MEDIA_TYPES = {"json": "application/json", "glb": "model/gltf-binary", "png": "image/png"}
+PREDICTION_FORMATS: tuple[AnswerFormat, ...] = get_args(AnswerFormat)
+TEMPLATE_FORMATS: tuple[AnswerFormat, ...] = ("json", "glb")
 BEARER = {"bearer": {"type": "http", "scheme": "bearer", "description": "Needed if the server was given a key."}}
 _OPTIONAL_KEY: Json = {"security": [{"bearer": []}, {}]}
 _BINARY = {"type": "string", "format": "binary"}
 
 
+class Schema(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class ModelInfo(Schema):
+    name: str
+    version: str
+
+
+class Camera(Schema):
+    width: int
+    height: int
+    intrinsics: list[float] = Field(min_length=4, max_length=4)
+    """fx, fy, cx, cy in pixels."""
+    assumed: bool
+    """True unless the request gave the intrinsics."""
+    source: Literal["given", "exif", "guess"]
+    """Where the intrinsics come from: the request, the file's EXIF focal length, or the image's size alone."""
+
+
+class Hand(Schema):
+    side: Literal["right", "left"]
+    confidence: Confidence
+    joints: list[Point] = Field(min_length=21, max_length=21)
+    """The wrist, then thumb, index, middle, ring and little finger, each from base to tip."""
+    joints_2d: list[Pixel] = Field(min_length=21, max_length=21)
+    joint_confidence: list[Confidence] = Field(min_length=21, max_length=21)
+    wrist_rotation: Rotation
+    """Its columns are x, y (from the wrist to the middle knuckle) and z (out of the back of the hand)."""
+    vertices: list[Point] = Field(default_factory=list)
+    """778, in MANO's order. Left out with `mesh=false`."""
+    faces: list[Face] = Field(default_factory=list)
+    """1538, wound outward. Left out with `mesh=false`."""
+    topology: Literal["mano", "open"]
+
+
+class HeldObject(Schema):
+    name: str
+    confidence: Confidence
+    rotation: Rotation
+    """`rotation @ point + translation` maps the model frame to the camera."""
+    translation: Point
+    vertices: list[Point] = Field(default_factory=list)
+    """The template, posed. Left out with `mesh=false`."""
+    faces: list[Face] = Field(default_factory=list)
+    id: int = Field(ge=1)
+    """Counts from 1 within one answer. Two hands on one thing get the same id and the same pose."""
+
+
+class Contact(Schema):
+    in_contact: bool
+    """A hand vertex is inside the object, or within `threshold` of its surface."""
+    threshold: float
+    min_distance: float
+    max_penetration: float
+    mean_penetration: float
+    """Over all 778 vertices."""
+    area: float
+    """Of the hand's surface in contact, in square metres."""
+    hand_vertex_indices: list[int]
+    parts: dict[str, int]
+    """Vertices in contact for thumb, index, middle, ring, little and palm."""
+
+
+class Interaction(Schema):
+    """A further hand, the object that it handles, and their contact."""
+
+    hand: Hand
+    object: HeldObject | None
+    contact: Contact | None
+
+
+class Prediction(Schema):
+    """Metres, in OpenCV's camera frame (x right, y down, z forward) of the image after its EXIF rotation."""
+
+    model: ModelInfo
+    camera: Camera
+    hand: Hand | None
+    """The main hand: the one that `hand_box` or `hand` chose, else the most confident."""
+    object: HeldObject | None
+    contact: Contact | None
+    others: list[Interaction]
+    """Every further hand, the most confident first."""
+
+
+class Symmetry(Schema):
+    """Turns about a line in the model frame that leave the shape unchanged."""
+
+    axis: Point
+    point: Point
+    order: int | None
+    """Equal turns in a full circle; null for any angle."""
+
+
+class ObjectInfo(Schema):
+    name: str
+    size: Point
+    """Extents along the model frame's axes, in metres."""
+    symmetries: list[Symmetry]
+
+
+class ObjectList(Schema):
+    objects: list[ObjectInfo]
+
+
+class ObjectTemplate(ObjectInfo):
+    vertices: list[Point]
+    faces: list[Face]
+
+
+class Health(Schema):
+    status: Literal["ok"]
+
+
+class Readiness(Schema):
+    status: Literal["ready"]
+    model: ModelInfo
+    backend: str
+    device: str
+    precision: str
+
+
+class ErrorDetail(Schema):
+    code: str
+    """A stable snake_case word."""
+    message: str
+    """The cause and the remedy."""
+    field: str | None
+    """The option at fault."""
+
+
+class ErrorBody(Schema):
+    error: ErrorDetail
+
+
 def predict(object_names: Sequence[str]) -> Json:
-    options: dict[str, Json] = {
-        "object": {
-            "type": "string",
-            "default": Options.object,
-            "examples": ["auto", "none", *object_names],
-            "description": "What the main hand holds: a name from `GET /objects`, with or without its number; "
-            "`none`; or `auto`.",
-        },
-        "hand": {
-            "type": "string",
-            "enum": HANDS,
-            "default": Options.hand,
-            "description": "Makes a hand of this side the main one. If none is seen, the best hand is given this side.",
-        },
-        "hand_box": _numbers("40,60,160,200", "`x0,y0,x1,y1` around a hand, which becomes the main one. No crop."),
-        "max_hands": _between(*MAX_HANDS_RANGE, "integer")
-        | {"default": Options.max_hands, "description": "The most hands to report, counting the main one."},
-        "intrinsics": _numbers(
-            "615,615,128,128", "`fx,fy,cx,cy` in pixels of the image as sent. From EXIF, or guessed, if left out."
-        ),
-        "box": _numbers("0,0,256,256", "`x0,y0,x1,y1`, ends excluded: the crop. Found if left out."),
-        "wrist_depth": _between(*WRIST_DEPTH_RANGE) | {"description": "The z of the main hand's wrist, in metres."},
-        "contact_threshold": _between(*CONTACT_THRESHOLD_RANGE)
-        | {"default": Options.contact_threshold, "description": "How near counts as touching, in metres."},
-        "mesh": {"type": "boolean", "default": True, "description": "`false` leaves the meshes out of JSON."},
-        "format": _format(tuple(MEDIA_TYPES)),
-    }
+    parameters = _query(OPTIONS | ANSWER_OPTIONS)
+    parameters["object"]["schema"]["examples"] = [*OBJECT_WORDS, *object_names]
     form = {"type": "object", "required": ["image"], "properties": {"image": _BINARY}}
     body = {
         "required": True,
@@ -52,25 +173,26 @@ def predict(object_names: Sequence[str]) -> Json:
         "content": {"application/octet-stream": {"schema": _BINARY}, "multipart/form-data": {"schema": form}},
     }
     errors = (401, 408, 413, 415, 422, 429, 500, 503, 504)
-    extra = _OPTIONAL_KEY | {"parameters": _query(options), "requestBody": body}
-    return _operation("predict", schemas.Prediction, errors, ("glb", "png"), extra)
+    extra = _OPTIONAL_KEY | {"parameters": list(parameters.values()), "requestBody": body}
+    return _operation("predict", Prediction, errors, PREDICTION_FORMATS, extra)
 
 
 def list_objects() -> Json:
-    return _operation("list_objects", schemas.ObjectList, (401, 422), extra=_OPTIONAL_KEY)
+    return _operation("list_objects", ObjectList, (401, 422), extra=_OPTIONAL_KEY)
 
 
 def get_object() -> Json:
-    extra = _OPTIONAL_KEY | {"parameters": _query({"format": _format(("json", "glb"))})}
-    return _operation("get_object", schemas.ObjectTemplate, (401, 404, 422), ("glb",), extra)
+    parameters = _query({"format": replace(ANSWER_OPTIONS["format"], kind=Choice(TEMPLATE_FORMATS))})
+    extra = _OPTIONAL_KEY | {"parameters": list(parameters.values())}
+    return _operation("get_object", ObjectTemplate, (401, 404, 422), TEMPLATE_FORMATS, extra)
 
 
 def health() -> Json:
-    return _operation("health", schemas.Health, (503,))
+    return _operation("health", Health, (503,))
 
 
 def ready() -> Json:
-    return _operation("ready", schemas.Readiness, (503,))
+    return _operation("ready", Readiness, (503,))
 
 
 def metrics() -> Json:
@@ -79,34 +201,23 @@ def metrics() -> Json:
 
 
 def _operation(
-    name: str, model: type[schemas.Schema], errors: Sequence[int], files: Sequence[str] = (), extra: Json | None = None
+    name: str, model: type[Schema], errors: Sequence[int], formats: Sequence[str] = (), extra: Json | None = None
 ) -> Json:
-    responses: dict[int, Json] = {
-        200: {"model": model, "content": {MEDIA_TYPES[f]: {"schema": _BINARY} for f in files}}
-    }
+    files = {MEDIA_TYPES[format]: {"schema": _BINARY} for format in formats if format != "json"}
+    responses: dict[int, Json] = {200: {"model": model, "content": files}}
     for status in errors:
         codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
-        responses[status] = {"model": schemas.ErrorBody, "description": codes}
+        responses[status] = {"model": ErrorBody, "description": codes}
     if 429 in responses:
         responses[429]["headers"] = {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}
     return {"operation_id": name, "responses": responses, "openapi_extra": extra}
 
 
-def _query(options: dict[str, Json]) -> list[Json]:
-    return [
-        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
-        for name, schema in options.items()
-    ]
-
-
-def _numbers(example: str, description: str) -> Json:
-    """Text and not an array, which generated clients would send as a repeated option."""
-    return {"type": "string", "examples": [example], "description": description}
-
-
-def _between(low: float, high: float, kind: str = "number") -> Json:
-    return {"type": kind, "minimum": low, "maximum": high}
-
-
-def _format(offered: Sequence[str]) -> Json:
-    return {"type": "string", "enum": offered, "description": "Without it, `Accept` decides; JSON by default."}
+def _query(definitions: Mapping[str, Definition]) -> dict[str, Json]:
+    parameters = {}
+    for name, definition in definitions.items():
+        schema = definition.kind.schema()
+        if definition.default is not None:
+            schema["default"] = definition.default
+        parameters[name] = {"name": name, "in": "query", "description": definition.description, "schema": schema}
+    return parameters

@@ -6,17 +6,16 @@ import time
 from contextlib import ExitStack
 
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
-from handhold.errors import InputError
+from handhold.errors import InputError, ServerError
 from handhold.images import check_byte_count
-from handhold_app.engine.budget import Budget
-from handhold_app.engine.errors import ServiceError, abandoned, queue_full
+from handhold_app.engine.service import Budget
 
 MIN_BYTES_PER_SECOND = 8192  # On average, after the first `timeout` seconds: a trickle is no better than silence.
 FORM_OVERHEAD = 2**16  # Bytes that a form may hold beside its image.
-MAX_PARTS = 32
-_BUDGET_STEP = 2**16
+MAX_PARTS = 32  # of a form: more than there are options
+_BUDGET_STEP = 2**16  # bytes that are reserved at once, so that tiny chunks do not each cost a reservation
 
 Pairs = list[tuple[str, str]]
 
@@ -42,8 +41,7 @@ async def _read_body(request: Request, allowance: int, timeout: float, budget: B
                 check_byte_count(len(body) + len(chunk) - allowance)
                 body += chunk
                 if len(body) > reserved:
-                    if budget.full:
-                        raise queue_full()
+                    budget.refuse_if_full()
                     amount = max(len(body) - reserved, _BUDGET_STEP)
                     held.enter_context(budget.hold(amount))
                     reserved += amount
@@ -51,9 +49,7 @@ async def _read_body(request: Request, allowance: int, timeout: float, budget: B
                 timer.reschedule(asyncio.get_running_loop().time() + timeout - behind)
     except TimeoutError:
         message = f"The upload stalled after {len(body)} bytes. Send it again, without pauses of {timeout:g} s."
-        raise ServiceError("upload_timeout", message) from None
-    except ClientDisconnect:
-        raise abandoned() from None
+        raise ServerError("upload_timeout", message) from None
     return bytes(body)
 
 

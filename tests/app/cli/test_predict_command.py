@@ -14,7 +14,7 @@ from handhold.errors import HandholdError
 from handhold.images import load_image
 from handhold.video import Video, write_video
 from handhold_app.cli import app
-from handhold_app.offline import run
+from handhold_app.cli.predict import run
 from support.clips import damage, ramp, record
 from support.grasps import TEMPLATES
 from support.khronos import document, floats
@@ -172,7 +172,7 @@ def test_its_own_overlays_are_never_inputs_wherever_they_lie(predict):
 
 def test_a_batch_keeps_to_the_pixel_budget(predict, monkeypatch):
     sizes, ask = [], Client.predict
-    monkeypatch.setattr(run, "MOST_PIXELS", 24 * (30 + 31))
+    monkeypatch.setattr(run, "MAX_DECODED_PIXELS", 24 * (30 + 31))
     monkeypatch.setattr(
         Client,
         "predict",

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from handhold import Predictor
 from handhold.formats import to_json
 from handhold.options import CONTACT_THRESHOLD_RANGE, MAX_COORDINATE, WRIST_DEPTH_RANGE
-from handhold_app.http import schemas
+from handhold_app.http import openapi
 from support.serving import Client, encode, free_port, noise, process, refusal
 
 SERVE = [sys.executable, "-m", "handhold_app", "serve"]
@@ -96,7 +96,7 @@ def test_any_valid_request_gets_a_valid_answer(server, options, width, height, f
     response = server.post("/predict", content=encode(pixels, "BMP"), params=options)
     assert response.is_success, server.log.read_text()[-3000:]
     if options.get("format", "json") == "json":
-        answer = schemas.Prediction(**response.json())  # A NaN would arrive as null, and fail here.
+        answer = openapi.Prediction(**response.json())  # A NaN would arrive as null, and fail here.
         assert answer.hand or not {"hand", "hand_box"} & set(options)
         assert answer.object or options.get("object", "none") == "none"
 

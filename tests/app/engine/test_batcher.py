@@ -3,9 +3,8 @@ import time
 
 import pytest
 
-from handhold.errors import InputError
+from handhold.errors import InputError, ServerError
 from handhold_app.engine.batcher import Batcher
-from handhold_app.engine.errors import ServiceError
 from handhold_app.engine.metrics import Metrics
 from support.serving import wait_for
 
@@ -99,7 +98,7 @@ def test_a_dead_worker_is_a_fault_and_leaves_nobody_waiting(model):
     model.gate.set()
     assert [future.exception(60).code for future in futures] == ["unhealthy"] * 5
     assert "stopped" in model.batcher.fault
-    with pytest.raises(ServiceError):
+    with pytest.raises(ServerError):
         model.submit(5)
 
 

@@ -106,8 +106,9 @@ def test_while_warming_up_it_is_alive_but_not_ready(serve_fake, fake):
     client.wait_until_ready()
 
 
-def test_images_wait_undecoded_while_too_many_pixels_wait_for_the_model(serve_fake, fake):
-    client = serve_fake(max_decoded_pixels=100)
+def test_images_wait_undecoded_while_too_many_pixels_wait_for_the_model(serve_fake, fake, monkeypatch):
+    monkeypatch.setattr("handhold_app.engine.service.MAX_DECODED_PIXELS", 100)
+    client = serve_fake()
     connections = [occupy(client, fake), send(client, 11), send(client, 12), send(client, 13)]
     wait_for(lambda: client.metric("handhold_in_flight") == 4)
     assert fake.decoded == 1

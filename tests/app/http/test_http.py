@@ -8,13 +8,10 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from handhold.errors import HandholdError
 from handhold.images import MAX_BYTES
-from handhold.options import OPTION_NAMES
+from handhold.options import ANSWER_OPTIONS, OPTIONS
 from handhold_app.engine.logs import JsonFormatter
-from handhold_app.engine.settings import Settings
-from handhold_app.http import schemas
-from handhold_app.http.presentation import PRESENTATION_OPTIONS
+from handhold_app.http import openapi
 from support.fake_predictor import POISON_DEPTH, FakePredictor, fingerprint
 from support.serving import encode, noise, read_answer, refusal, server_thread, wait_for
 
@@ -43,13 +40,13 @@ def test_the_body_is_the_image_whatever_the_content_type(client, content_type):
 @pytest.mark.parametrize("options", [{}, {"mesh": "False"}, {"object": "none"}], ids=str)
 def test_the_schema_describes_every_field_of_an_answer(client, options):
     body = client.predict(**options).json()
-    assert schemas.Prediction.model_validate(body).model_dump(exclude_unset=True) == body
+    assert openapi.Prediction.model_validate(body).model_dump(exclude_unset=True) == body
     assert ("vertices" in body["hand"]) == ("vertices" in body["others"][0]["hand"]) == ("mesh" not in options)
 
 
 def test_openapi_lists_every_option(client):
     listed = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["parameters"]
-    assert {parameter["name"] for parameter in listed} == {*OPTION_NAMES, *PRESENTATION_OPTIONS}
+    assert {parameter["name"] for parameter in listed} == {*OPTIONS, *ANSWER_OPTIONS}
 
 
 def test_max_hands_limits_the_hands_and_the_metrics_count_them(client):
@@ -142,9 +139,9 @@ def test_unknown_paths_and_methods(client):
 
 
 def test_objects(client):
-    listed = schemas.ObjectList(**client.get("/objects").json()).objects
+    listed = openapi.ObjectList(**client.get("/objects").json()).objects
     assert [item.name for item in listed] == ["006_mustard_bottle", "025_mug"]
-    mug = schemas.ObjectTemplate(**client.get("/objects/Mug").json())
+    mug = openapi.ObjectTemplate(**client.get("/objects/Mug").json())
     assert mug.name == "025_mug" and np.allclose(np.ptp(mug.vertices, axis=0), listed[1].size)
     glb = client.get("/objects/mug?format=glb")
     assert glb.content.startswith(b"glTF") and glb.headers["content-disposition"].endswith("025_mug.glb")
@@ -179,8 +176,9 @@ def test_the_byte_limit_is_the_images_not_the_forms(client):
         assert refusal(client.post("/predict", files={"image": image})) == (413, "too_many_bytes", "image")
 
 
-def test_uploads_share_a_memory_budget(serve_fake):
-    client = serve_fake(max_buffered_bytes=1000)
+def test_uploads_share_a_memory_budget(serve_fake, monkeypatch):
+    monkeypatch.setattr("handhold_app.engine.service.MAX_BUFFERED_BYTES", 1000)
+    client = serve_fake()
     with client.begin_post(bytes(1000), length=2000):
         wait_for(lambda: client.metric("handhold_buffered_bytes") >= 1000)
         assert refusal(client.predict()) == (429, "queue_full", None)
@@ -247,12 +245,6 @@ def test_the_key_guards_the_model_and_leaves_probes_open(serve_fake, fake):
     assert client.predict(headers={"authorization": "bearer sésame".encode()}).is_success
     assert [client.get(path).status_code for path in ("/objects", "/objects/mug")] == [401, 401]
     assert all(client.get(path).is_success for path in ("/health", "/ready", "/metrics", "/docs"))
-
-
-@pytest.mark.parametrize("settings", [{"api_key": " "}, {"max_queue": 0}, {"timeout": float("nan")}], ids=str)
-def test_senseless_settings_are_refused(settings):
-    with pytest.raises(HandholdError):
-        Settings(**settings)
 
 
 def test_cors_is_off_until_configured(client, serve_fake):

@@ -21,12 +21,9 @@ from handhold.results import Prediction
 from handhold.video import Model, Video, iter_track, write_video
 from handhold.video.spool import Spool
 from handhold.video.tracking import predict_remaining
-from handhold_app.engine.settings import Settings
-from handhold_app.offline.inputs import Input
-from handhold_app.offline.outputs import OVERLAY_MARK, Format, Plan
-from handhold_app.offline.partial import Outcome, Partial
+from handhold_app.cli.predict.outputs import OVERLAY_MARK, Format, Input, Outcome, Partial, Plan
+from handhold_app.engine.settings import MAX_DECODED_PIXELS
 
-MOST_PIXELS = Settings.max_decoded_pixels  # in one batch, as in the server
 PNG_HEADER = 33  # bytes of the signature and the first chunk
 
 
@@ -116,7 +113,7 @@ class Run:
     @contextmanager
     def _predictions(self, source: Input, video: Video) -> Iterator[Sequence[Prediction]]:
         """A video's predictions, on disk. What the model has answered stays there if the run is interrupted."""
-        batch_size = max(1, min(self.batch_size, MOST_PIXELS // (video.size[0] * video.size[1])))
+        batch_size = max(1, min(self.batch_size, MAX_DECODED_PIXELS // (video.size[0] * video.size[1])))
         with ExitStack() as stack:
             folder = self._partial.place(source) if self._partial else Path(stack.enter_context(TemporaryDirectory()))
             seen, tracked = folder / "seen.spool", folder / "tracked.spool"
@@ -150,8 +147,7 @@ class Run:
                 for head, prediction in predictions:
                     file.write(_line(source, head)[:-1] + b"," + formats.to_json(prediction, self.mesh)[1:] + b"\n")
                 if error:
-                    details = {"code": error.code, "message": str(error), "field": error.field}
-                    file.write(_line(source, {"error": details}) + b"\n")
+                    file.write(_line(source, {"error": error.to_dict()}) + b"\n")
                 file.flush()
         outcome = Outcome(predicted, str(error) if error else None)
         if self._partial:
@@ -165,10 +161,10 @@ class Run:
 
 
 def _batches(sources: Iterable[Input], size: int) -> Iterator[list[Input]]:
-    """Each video alone, and images together as far as `size` and MOST_PIXELS allow."""
+    """Each video alone, and images together as far as `size` and MAX_DECODED_PIXELS allow."""
     batch: list[Input] = []
     for source in sources:
-        is_full = len(batch) == size or sum(one.pixels for one in [*batch, source]) > MOST_PIXELS
+        is_full = len(batch) == size or sum(one.pixels for one in [*batch, source]) > MAX_DECODED_PIXELS
         if batch and (is_full or source.is_video or batch[0].is_video):
             yield batch
             batch = []
@@ -182,9 +178,8 @@ def _progress(step: str, frames: Iterable[Prediction] | None = None, total: int 
 
 
 def _line(source: Input, fields: Mapping[str, object]) -> bytes:
-    return json.dumps(
-        {"source": str(source.path), **fields}, separators=(",", ":")
-    ).encode()  # orjson refuses odd names
+    """Not by orjson, which refuses file names that are not UTF-8."""
+    return json.dumps({"source": str(source.path), **fields}, separators=(",", ":")).encode()
 
 
 def _marked(png: bytes) -> bytes:

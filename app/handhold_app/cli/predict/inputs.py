@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -11,15 +11,7 @@ from PIL import Image
 from handhold.errors import HandholdError, InputError
 from handhold.images import FORMATS
 from handhold.video import Video
-from handhold_app.offline.outputs import IMAGE_SUFFIXES, OVERLAY_MARK, UNFINISHED_NOTE, VIDEO_SUFFIXES
-
-
-@dataclass(frozen=True)
-class Input:
-    path: Path
-    name: Path  # relative; its results are named after it
-    is_video: bool = False
-    pixels: int = 0  # of the image or of one frame; 0 if it cannot be read
+from handhold_app.cli.predict.outputs import IMAGE_SUFFIXES, OVERLAY_MARK, UNFINISHED_NOTE, VIDEO_SUFFIXES, Input
 
 
 def find_inputs(paths: Sequence[Path], output: Path | None, skip: Callable[[Path, str], object]) -> list[Input]:
