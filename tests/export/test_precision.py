@@ -15,9 +15,9 @@ from handhold.backends import in_batches, open_backend
 from handhold.backends.onnx import BoundGraph
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.deviation import distances
+from handhold.export.editor import attributes
 from handhold.export.onnx_graphs import write_graph
 from handhold.export.quantization import lower_bundle
-from handhold.export.rewrite import attributes
 from handhold.images import load_image
 from handhold.modeling.layers.mobile import InvertedResidual
 from handhold.training import checkpoint

@@ -3,19 +3,18 @@
 import onnx
 from onnx import TensorProto
 
-from handhold.export.rewrite import Rewrite, attributes
-from handhold.export.trunk import Step, find_trunk, replace_steps
+from handhold.export.editor import GraphEditor, Step, attributes, find_trunk, replace_steps
 
 
-def _lower(graph: Rewrite, step: Step, maps: list[str]) -> str:
+def _in_float16(graph: GraphEditor, step: Step, maps: list[str]) -> str:
     def half(name: str) -> str:
         return graph.op("Cast", name, to=TensorProto.FLOAT16)
 
     first, activation = step.nodes[0], step.nodes[-1]
-    if step.unit:  # the norm is folded in single precision, since its variances may not fit in half
-        gain, shift = graph.affine(step.unit)
+    if step.layer:  # the norm is folded in single precision, since its variances may not fit in half
+        gain, shift = graph.affine(step.layer)
         kernel = graph.op("Mul", first.input[1], graph.op("Reshape", gain, [-1, 1, 1, 1]))
-        biases = [half(shift)] if step.unit.norm or len(first.input) > 2 else []
+        biases = [half(shift)] if step.layer.norm or len(first.input) > 2 else []
         result = graph.op("Conv", *maps, half(kernel), *biases, **attributes(first))
     else:
         result = graph.op(first.op_type, *maps, *first.input[len(maps) :], **attributes(first))
@@ -25,11 +24,11 @@ def _lower(graph: Rewrite, step: Step, maps: list[str]) -> str:
 
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
-    graph, halves = Rewrite(model), dict[str, str]()
+    graph, halves = GraphEditor(model), dict[str, str]()
 
-    def lower(step: Step) -> None:
+    def convert(step: Step) -> None:
         maps = [halves.get(name) or graph.op("Cast", name, to=TensorProto.FLOAT16) for name in step.maps]
-        halves[step.output] = _lower(graph, step, maps)
+        halves[step.output] = _in_float16(graph, step, maps)
         graph.op("Cast", halves[step.output], to=TensorProto.FLOAT, output=step.output)
 
-    return replace_steps(graph, find_trunk(graph), lower)
+    return replace_steps(graph, find_trunk(graph), convert)
