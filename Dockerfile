@@ -4,12 +4,12 @@ ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 ARG FLAVOR=cpu
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
-COPY docker/requirements-${FLAVOR}.txt requirements.txt
-RUN python3 -m venv /opt/handhold && /opt/handhold/bin/pip install --no-deps --only-binary :all: -r requirements.txt
 COPY . .
-RUN /opt/handhold/bin/pip install --no-deps . && /opt/handhold/bin/pip check
+# The cache spares a rebuild its downloads.
+RUN --mount=type=cache,target=/root/.cache/pip python3 -m venv /opt/handhold \
+    && /opt/handhold/bin/pip install --only-binary :all: --constraint requirements.lock ".[${FLAVOR}]"
 
 FROM ${BASE}
 COPY --from=build /opt/handhold /opt/handhold

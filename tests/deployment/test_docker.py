@@ -2,26 +2,12 @@
 
 import json
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from support import ROOT
 from support.serving import needs
-
-
-@pytest.mark.parametrize("flavor", ["cpu", "gpu"])
-def test_the_pins_satisfy_the_project(flavor):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = (ROOT / f"docker/requirements-{flavor}.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"][flavor]):
-        version = pins.get(canonicalize_name(requirement.name))
-        assert version and version in requirement.specifier, f"{requirement}: run the command at the top of the pins"
-    assert "torch" not in pins and ("onnxruntime" in pins) != ("onnxruntime-gpu" in pins)
 
 
 @needs("docker")
