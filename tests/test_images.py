@@ -1,5 +1,6 @@
 import io
 import struct
+import tracemalloc
 import zlib
 
 import cv2
@@ -8,6 +9,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
+from handhold import images
 from handhold.errors import InputError
 from handhold.images import MAX_BYTES, load_image, load_photo
 from support.serving import encode
@@ -184,6 +186,32 @@ def test_fewer_bits_in_sixteen_give_the_same_picture(bits):
     assert np.array_equal(load_image(encode(deep[..., 0])), np.dstack([GREY] * 3))
 
 
+def test_bands_give_the_same_pixels_as_the_whole(monkeypatch):
+    deep = PHOTO[..., ::-1] * np.uint16(4)
+    deep[:10] //= 8  # On their own, these rows would pass for 8 bits.
+    sources = [data for data, _ in FILES.values()]
+    sources += [deep, cv2.imencode(".png", deep)[1].tobytes(), encode(deep[..., 0]), np.dstack([PHOTO, GREY])]
+    sources += [encode(np.dstack([PHOTO, GREY])), encode(PALETTED, transparency=3), PHOTO / 255]
+    sources += [encode(STORED[6], "TIFF", exif=orientation(6))]
+    whole = [load_image(source) for source in sources]
+    monkeypatch.setattr(images, "BAND_PIXELS", 5 * 64)
+    for source, expected in zip(sources, whole, strict=True):
+        assert np.array_equal(load_image(source), expected)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+def test_a_large_png_is_not_copied_on_its_way_out_of_pillow(monkeypatch, mode):
+    monkeypatch.setattr(images, "BAND_PIXELS", 20_000)
+    data = encode(Image.new("RGB", (1000, 1000), "red").convert(mode))
+    tracemalloc.start()
+    try:
+        pixels = load_image(data)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.2 * pixels.nbytes
+
+
 def test_a_dark_picture_of_eight_bits_stays_dark():
     assert np.array_equal(load_image(encode(PHOTO // 8)), PHOTO // 8)
 
@@ -229,14 +257,14 @@ def test_what_is_not_an_image(source, expected):
     assert code(source) == expected
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("width", "expected"), [(10_000, "damaged_image"), (10_001, "too_many_pixels"), (2**30, "too_many_pixels")]
 )
-def test_the_pixel_limit_is_read_from_the_header(width, expected):
+def test_the_pixel_limit_is_read_from_the_header(width, expected, recwarn):
     data = encode(IMAGE)
     header = b"IHDR" + struct.pack(">II", width, 10_000) + data[24:29]
     assert code(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:60]) == expected
+    assert expected == "too_many_pixels" or not recwarn
 
 
 def test_the_byte_limit():

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +21,7 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
+BAND_PIXELS = 2**21  # a larger image is converted in bands of this size, so that the copies on the way stay small
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
 SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
@@ -28,6 +29,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+if Image.MAX_IMAGE_PIXELS:  # Or Pillow would warn of an attack on a picture that is within our limit.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,32 @@ def check_byte_count(count: int) -> None:
         raise InputError(
             "too_many_bytes", f"The image is larger than {MAX_BYTES // 2**20} MB. Crop it or save it as JPEG.", "image"
         )
+
+
+def row_bands(height: int, width: int) -> list[slice]:
+    """The rows of an image, in bands of about `BAND_PIXELS`."""
+    rows = max(1, BAND_PIXELS // width)
+    return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
+
+
+def swap_red_and_blue(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Change (H, W, 3) or (H, W, 4) between our order of colours and OpenCV's, in place."""
+    for rows in row_bands(*pixels.shape[:2]):
+        pixels[rows] = cv2.cvtColor(pixels[rows], cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
+    return pixels
+
+
+def _in_bands(convert: Callable[[slice], NDArray[Any]], height: int, width: int) -> NDArray[Any]:
+    """The whole image, of which `convert` gives some rows."""
+    first_rows, *other_rows = row_bands(height, width)
+    first = convert(first_rows)
+    if not other_rows:
+        return first
+    whole = np.empty((height, *first.shape[1:]), first.dtype)
+    whole[first_rows] = first
+    for rows in other_rows:
+        whole[rows] = convert(rows)
+    return whole
 
 
 def _check_size(width: int, height: int) -> None:
@@ -136,18 +165,32 @@ def _from_pil(image: Image.Image, data: bytes = b"", reduced: bool = False) -> P
         if data and image.format in ("JPEG", "MPO") and image.mode != "CMYK":
             halvings = _halvings(image) if reduced else 0
             samples = _decode_jpeg(data, image.width >> halvings, image.height >> halvings)
+        elif data and image.format in ("PNG", "TIFF", "PPM") and image.mode in ("RGB", "RGBA"):
+            samples = _decode_lower_bytes(image, data)
         if samples is None:
-            samples, halvings = np.asarray(_in_plain_mode(image)), 0
-            if data and image.format in ("PNG", "TIFF", "PPM") and image.mode in ("RGB", "RGBA"):
-                samples = _with_lower_bytes(samples, data)
+            samples, halvings = _decode_with_pillow(image), 0
         orientation = image.getexif().get(ExifTags.Base.Orientation)  # Only now: decoding a TIFF applies and drops it.
     except MemoryError:
         raise
     except Exception as error:
         raise _damaged() from error
-    if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
-        samples = samples.clip(0, 65535).astype(np.uint16)
-    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"", _exif(image))
+    exif = _exif(image)
+    if data:
+        image.close()  # Frees Pillow's copy of the pixels before another is made.
+    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"", exif)
+
+
+def _decode_with_pillow(image: Image.Image) -> NDArray[Any]:
+    """The samples as 8-bit RGB, or as grey of more bits."""
+
+    def band(rows: slice) -> NDArray[Any]:
+        samples = np.asarray(_in_plain_mode(image.crop((0, rows.start, image.width, rows.stop))))
+        if image.mode == "I":  # How Pillow holds 16-bit PGM and signed TIFF.
+            return samples.clip(0, 65535).astype(np.uint16)
+        return _opaque_rgb(samples) if samples.ndim == 3 else samples
+
+    image.load()  # This may turn a TIFF, and so change its size.
+    return _in_bands(band, image.height, image.width)
 
 
 def _exif(image: Image.Image) -> Mapping[int, object]:
@@ -157,14 +200,17 @@ def _exif(image: Image.Image) -> Mapping[int, object]:
         return {}
 
 
-def _with_lower_bytes(upper: Pixels, data: bytes) -> NDArray[Any]:
-    """Pillow keeps only the upper byte of 16-bit colour. If that is nearly empty, the picture is in the lower one."""
-    if upper[..., :3].max() > 2 ** (SAMPLE_BITS[-2] - 8):
-        return upper
+def _decode_lower_bytes(image: Image.Image, data: bytes) -> NDArray[Any] | None:
+    """Pillow keeps only the upper byte of 16-bit colour. If that is nearly empty, the picture is in the lower one.
+
+    The whole 16-bit samples in that case, and otherwise None.
+    """
+    if any(np.max(image.getchannel(colour).getextrema()) > 2 ** (SAMPLE_BITS[-2] - 8) for colour in "RGB"):
+        return None
     whole = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if whole is None or whole.dtype != np.uint16:
-        return upper
-    return whole[..., [2, 1, 0, 3][: whole.shape[2]]]
+        return None
+    return swap_red_and_blue(whole)
 
 
 def _halvings(jpeg: Image.Image) -> int:
@@ -188,10 +234,11 @@ def _decode_jpeg(data: bytes, width: int, height: int) -> NDArray[Any] | None:
 
 
 def _upright(pixels: Pixels, orientation: object) -> Pixels:
-    if orientation in (5, 6, 7, 8):
-        pixels = np.asarray(cv2.transpose(pixels))
+    transposed = cv2.transpose(pixels) if orientation in (5, 6, 7, 8) else None
+    if transposed is not None:
+        pixels = np.asarray(transposed)
     flip = _FLIPS.get(orientation)
-    return pixels if flip is None else np.asarray(cv2.flip(pixels, flip))
+    return pixels if flip is None else np.asarray(cv2.flip(pixels, flip, dst=transposed))  # in place, if it is a copy
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image:
@@ -211,8 +258,16 @@ def _from_array(array: NDArray[Any]) -> Pixels:
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
         message = f"An array of shape {array.shape} is not an image. Pass (H, W), (H, W, 3) or (H, W, 4)."
         raise InputError("unsupported_image", message, "image")
-    _check_size(array.shape[1], array.shape[0])
-    pixels = _to_bytes(array)
+    height, width, channels = array.shape
+    _check_size(width, height)
+    if array.dtype == np.uint8 and channels == 3:
+        return np.ascontiguousarray(array)
+    to_bytes = _byte_converter(array)
+    return _in_bands(lambda rows: _opaque_rgb(to_bytes(array[rows])), height, width)
+
+
+def _opaque_rgb(pixels: Pixels) -> Pixels:
+    """Grey (H, W, 1), RGB or RGBA as RGB, on white."""
     if pixels.shape[2] == 1:
         return pixels.repeat(3, axis=2)
     if pixels.shape[2] == 4:
@@ -228,14 +283,16 @@ def _bits_used(samples: NDArray[Any]) -> int:
     return next(bits for bits in SAMPLE_BITS if largest < 2**bits)
 
 
-def _to_bytes(array: NDArray[Any]) -> Pixels:
+def _byte_converter(array: NDArray[Any]) -> Callable[[NDArray[Any]], Pixels]:
+    """What turns any rows of `array` into 8 bits. It is chosen from the whole, so that all rows are scaled alike."""
     if array.dtype == np.uint8:
-        return array
+        return lambda band: band
     if array.dtype.kind == "u" and array.dtype.itemsize == 2:
         colour_bits = _bits_used(array[..., :3])
         bits = [colour_bits] * 3 + [max(colour_bits, _bits_used(array[..., 3:]))]  # alpha may fill all 16 on its own
-        return np.asarray(array >> (np.array(bits[: array.shape[2]], np.uint8) - 8), np.uint8)
+        shifts = np.array(bits[: array.shape[2]], np.uint8) - 8
+        return lambda band: np.asarray(band >> shifts, np.uint8)
     if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
-        return np.asarray(array * 255 + 0.5, np.uint8)
+        return lambda band: np.asarray(band * 255 + 0.5, np.uint8)
     message = f"These {array.dtype} samples cannot be read. Use uint8, uint16, or floats from 0 to 1."
     raise InputError("unsupported_image", message, "image")

@@ -1,12 +1,14 @@
 import io
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from handhold import images
 from handhold.errors import InputError
-from handhold.formats import draw_overlay, from_dict, to_dict, to_png
+from handhold.formats import draw_overlay, from_dict, overlay, to_dict, to_png
 from handhold.formats.raster import rasterise
 from handhold.results import Camera
 from support.grasps import CAMERA, PALM_TO_CAMERA, grasp, make_object
@@ -29,6 +31,24 @@ def test_the_rasteriser_agrees_with_casting_a_ray_through_each_pixel(seed):
     assert np.array_equal(raster.face, np.where(hit, depths.argmin(axis=-1), -1))
     assert np.allclose(raster.depth, depths.min(axis=-1), rtol=1e-3)
     assert np.allclose(raster.values[hit], np.stack([x, y], axis=-1)[hit], atol=1e-2)
+
+
+def test_a_large_overlay_is_drawn_in_bands_with_one_copy_of_the_image(monkeypatch):
+    monkeypatch.setattr(overlay, "LARGEST_LAYER", 64)
+    close_up = replace(grasp(), camera=replace(CAMERA, width=1500, height=1500, intrinsics=(5000, 5000, 750, 750)))
+    image = np.full((1500, 1500, 3), (200, 90, 10), np.uint8)
+    monkeypatch.setattr(images, "BAND_PIXELS", image.size)
+    whole = draw_overlay(close_up, image)
+    monkeypatch.setattr(images, "BAND_PIXELS", 50_000)
+    tracemalloc.start()
+    try:
+        png = to_png(close_up, image)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * image.nbytes and (whole != image).mean() > 0.2
+    # OpenCV 4 rounds positions to 1/32 of the layer's pixel, and may round them differently in a band.
+    assert np.abs(np.asarray(Image.open(io.BytesIO(png)), np.int16) - whole).max() <= 8
 
 
 def test_a_hand_behind_the_object_leaves_no_trace():

@@ -12,6 +12,7 @@ from handhold.formats import palette
 from handhold.formats.raster import Raster, rasterise
 from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.triangles import area_vectors, unit, vertex_normals
+from handhold.images import row_bands, swap_red_and_blue
 from handhold.results import Camera, Hand, HeldObject, Prediction
 
 OPACITY = 0.75
@@ -35,7 +36,7 @@ class _Mesh:
 
 def to_png(prediction: Prediction, image: Pixels) -> bytes:
     """`draw_overlay` as a PNG file."""
-    return cv2.imencode(".png", cv2.cvtColor(draw_overlay(prediction, image), cv2.COLOR_RGB2BGR))[1].tobytes()
+    return cv2.imencode(".png", swap_red_and_blue(draw_overlay(prediction, image)))[1].tobytes()
 
 
 def draw_overlay(prediction: Prediction, image: Pixels) -> Pixels:
@@ -50,11 +51,21 @@ def draw_overlay(prediction: Prediction, image: Pixels) -> Pixels:
     for group, box in _overlapping(meshes, camera):
         x0, y0, x1, y1 = box.tolist()
         if x0 < x1 and y0 < y1:
-            layer = cv2.resize(_draw_layer(group, _view(camera, x0, y0, x1, y1)), (x1 - x0, y1 - y0))
-            clear = cv2.cvtColor(255 - layer[..., 3], cv2.COLOR_GRAY2RGB)
-            behind = cv2.multiply(result[y0:y1, x0:x1], clear, scale=1 / 255)
-            result[y0:y1, x0:x1] = cv2.add(behind, cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB))
+            _lay_over(result[y0:y1, x0:x1], _draw_layer(group, _view(camera, x0, y0, x1, y1)))
     return result
+
+
+def _lay_over(region: Pixels, layer: Pixels) -> None:
+    """Enlarge a premultiplied RGBA `layer` to the size of an RGB `region`, and blend it in, a band at a time."""
+    height, width = region.shape[:2]
+    step_y, step_x = layer.shape[0] / height, layer.shape[1] / width
+    for rows in row_bands(height, width):
+        to_layer = np.array([[step_x, 0, 0.5 * step_x - 0.5], [0, step_y, (rows.start + 0.5) * step_y - 0.5]])
+        size, flags = (width, rows.stop - rows.start), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        band = cv2.warpAffine(layer, to_layer, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        clear = cv2.cvtColor(255 - band[..., 3], cv2.COLOR_GRAY2RGB)
+        behind = cv2.multiply(region[rows], clear, scale=1 / 255)
+        region[rows] = cv2.add(behind, cv2.cvtColor(band, cv2.COLOR_RGBA2RGB))
 
 
 def _overlapping(meshes: list[_Mesh], camera: Camera) -> list[tuple[list[_Mesh], Ints]]:
