@@ -2,6 +2,8 @@
 
 import os
 import resource
+import shutil
+from base64 import b64encode
 from fractions import Fraction
 
 import av
@@ -11,6 +13,7 @@ import pytest
 from handhold.errors import HandholdError, InputError
 from handhold.video import Video, write_video
 from support.clips import damage, packets, ramp, record
+from support.serving import needs
 
 
 def test_a_written_video_keeps_its_frames_colours_and_rate_as_h264_for_browsers(tmp_path):
@@ -24,6 +27,32 @@ def test_a_written_video_keeps_its_frames_colours_and_rate_as_h264_for_browsers(
         codec = file.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+
+
+PLAY_TO_THE_END = """async (source) => {
+    const video = Object.assign(document.createElement("video"), {src: source, muted: true});
+    await video.play();
+    await new Promise((resolve, reject) => Object.assign(video, {onended: resolve, onerror: reject}));
+    const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight).getContext("2d");
+    canvas.drawImage(video, 0, 0);
+    return [video.videoWidth, video.videoHeight, video.duration, [...canvas.getImageData(30, 20, 1, 1).data]];
+}"""
+
+
+@pytest.mark.slow
+@needs("chromium")
+def test_chromium_plays_a_written_video_to_its_last_frame(tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
+    frames = [np.full((47, 63, 3), (200, 50 * index, 30), np.uint8) for index in range(4)]
+    write_video(tmp_path / "clip.mp4", frames, times=[0, 0.05, 0.3, 0.4])
+    source = "data:video/mp4;base64," + b64encode((tmp_path / "clip.mp4").read_bytes()).decode()
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        if not page.evaluate("""document.createElement("video").canPlayType('video/mp4; codecs="avc1.64001f"')"""):
+            pytest.skip("this Chromium was built without H.264")
+        width, height, seconds, last_colour = page.evaluate(PLAY_TO_THE_END, source)
+    assert (width, height, seconds) == (64, 48, pytest.approx(0.5, abs=0.01))
+    assert last_colour[:2] == pytest.approx([200, 150], abs=2)  # Chromium's quick conversion is rough in blue.
 
 
 def test_a_failed_write_is_an_error_and_leaves_the_old_file(tmp_path):
@@ -46,6 +75,8 @@ def test_a_failed_write_is_an_error_and_leaves_the_old_file(tmp_path):
         ("mov", "libx264", 3),
         ("matroska", "libx264", 3),
         ("webm", "libvpx", 0),
+        ("mov", "libx265", 0),
+        ("mpegts", "libx265", 0),
         ("avi", "libx264", 0),
         ("avi", "mpeg4", 3),
         ("mpegts", "libx264", 0),
@@ -69,6 +100,34 @@ def test_a_damaged_frame_costs_that_frame_only(tmp_path, container, codec, numbe
     left = [index for index in range(12) if index != number]
     assert [round(frame[-1, -1, 0] / 8) for frame in video] == video.numbers.tolist() == left
     assert np.allclose(video.times, np.array(left) / 10) and f"damaged at frame {number}." in str(video.loss)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "pixel_format"),
+    [
+        ("libx265", {"x265-params": "keyint=1:hash=1"}, "yuv420p"),
+        ("mjpeg", {}, "yuvj420p"),
+    ],
+)
+def test_bytes_damaged_inside_a_frame_cost_that_frame(tmp_path, codec, options, pixel_format):
+    def prepare(stream):
+        stream.codec_context.pix_fmt = pixel_format
+
+    frames = np.random.default_rng(0).integers(0, 256, (6, 48, 64, 3), np.uint8)
+    path = record(tmp_path / "clip", frames, "mov", codec, options, prepare)
+    assert Video(path).loss is None
+    content, start = packets(path)[3]
+    with path.open("r+b") as file:
+        file.seek(start + len(content) * 3 // 4)
+        file.write(np.random.default_rng(1).bytes(len(content) // 8))
+    video = Video(path)
+    assert video.numbers.tolist() == [0, 1, 2, 4, 5] and "damaged at frame 3." in str(video.loss)
+
+
+def test_a_recording_that_begins_between_key_frames_is_read_from_the_next(tmp_path):
+    path = record(tmp_path / "clip", ramp(12), "hevc", "libx265", {"x265-params": "keyint=6:bframes=0:scenecut=0"})
+    path.write_bytes(path.read_bytes()[packets(path)[2][1] :])
+    assert [round(frame[-1, -1, 0] / 8) for frame in Video(path)] == list(range(6, 12))
 
 
 @pytest.mark.parametrize(("container", "codec"), [("mp4", "libx264"), ("matroska", "libx264"), ("avi", "mpeg4")])

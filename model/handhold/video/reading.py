@@ -20,6 +20,9 @@ from handhold.timeline import DEFAULT_FPS, Timed
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,ivf,nut,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 DECODING_ORDER_ONLY = ("avi", "asf")  # They stamp packets in the order of decoding, not of showing.
 SKIPS_SILENTLY = ("matroska,webm",)  # Its reader goes on at the next intact cluster, and raises no error.
+# These decoders hide damage unless they are told to verify checksums and to stop at an error. The others that can see
+# damage mark the frame by themselves, and would only refuse harmless quirks if told so. VP8 and VP9 cannot see it.
+HIDES_DAMAGE = ("hevc", "mjpeg")
 LONGEST_HEADER = 256  # bytes between two packets of such a file, if nothing was skipped
 END_SLACK = 0.1  # seconds by which a whole file may end before its header says
 SAME_FRAME = 0.75  # of the shortest interval; a packet this near to a frame is part of it, as a second field is
@@ -132,6 +135,8 @@ class _Reader:
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self.container, self.stream = container, stream
+        if stream.codec_context.name in HIDES_DAMAGE:
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
         stamped_rate = None if stream.start_time is None else stream.average_rate  # A bare stream's is made up.
         self.fps = float(stamped_rate or stream.guessed_rate or DEFAULT_FPS)
         self._tick = float(stream.time_base or 1 / self.fps)
@@ -141,13 +146,16 @@ class _Reader:
         self._skipped_after: float | None = None  # seconds
 
     def frames(self) -> Iterator[av.VideoFrame]:
+        refused: set[int | None] = set()  # the stamps of bad packets, whose frames may still come out later
         for packet in self._demux():
             try:
                 decoded = self.stream.decode(packet)
             except av.FFmpegError:
                 decoded, self._damaged = [], True
+                if packet is not None and packet.pts is not None:
+                    refused.add(packet.pts)
             for frame in decoded:
-                if frame.is_corrupt or frame.decode_error_flags:
+                if frame.is_corrupt or frame.decode_error_flags or frame.pts in refused:
                     self._damaged = True
                 else:
                     self._received.append(self._seconds(frame.pts))

@@ -17,7 +17,9 @@ from handhold.timeline import frame_times
 
 TICK = Fraction(1, 90_000)  # seconds; MPEG's clock
 # No B-frames: with uneven times they make the file's stated duration wrong.
-ENCODING = {"preset": "veryfast", "crf": "18", "bf": "0", "colorspace": "bt709", "color_range": "tv"}
+ENCODING = {"preset": "veryfast", "crf": "18", "bf": "0"}
+# All four, because Chromium disregards a matrix that comes without primaries and a transfer curve.
+COLOUR_TAGS = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
 
 
 def write_video(
@@ -44,7 +46,8 @@ def write_video(
             draft = Path(folder, "video.mp4")
             with av.open(draft, "w", container_options={"movflags": "faststart"}) as container:
                 container.metadata["comment"] = comment
-                stream = container.add_stream("libx264", Fraction(1 / interval).limit_denominator(1001), ENCODING)
+                rate = Fraction(1 / interval).limit_denominator(1001)
+                stream = container.add_stream("libx264", rate, ENCODING | COLOUR_TAGS)
                 encoder = stream.codec_context
                 encoder.height, encoder.width = (side + side % 2 for side in first.shape[:2])
                 encoder.pix_fmt, encoder.time_base = "yuv420p", TICK
