@@ -11,6 +11,8 @@ from handhold.options import Intrinsics
 from handhold.results import Camera
 
 MAX_RAY_ANGLE = 72.0  # degrees from the optical axis; the corners of the widest rectilinear lenses reach 68
+GUESSED_FOCAL = 1.2  # longer sides of the picture: a lens that spans 45°
+WEBCAM_FOCAL = 600.0  # pixels; a picture too small for it is more likely a crop than a whole frame
 FILM_DIAGONAL = math.hypot(36, 24)  # millimetres
 EQUIVALENT_FOCAL_RANGE = (8.0, 2000.0)  # millimetres on that film
 # Millimetres, from APS-C to medium format. Less means that an editor shrank the picture and kept the sensor's pitch.
@@ -33,7 +35,7 @@ def choose_camera(photo: Photo, given: Intrinsics | None) -> Camera:
 
 def assumed_intrinsics(width: int, height: int) -> Intrinsics:
     """A guess: a 45° lens for a whole photograph, and a webcam's focal length for what may be a crop."""
-    return _centred(max(1.2 * max(width, height), 600.0), width, height)
+    return _centred(max(GUESSED_FOCAL * max(width, height), WEBCAM_FOCAL), width, height)
 
 
 def _centred(focal: float, width: int, height: int) -> Intrinsics:

@@ -24,6 +24,8 @@ from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEst
 from handhold.pipeline.paper import PaperEstimator
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
+LIST_BATCH = 16  # images of a list that are decoded and run at once, which bounds the memory
+
 
 @dataclass(frozen=True)
 class Job:
@@ -35,7 +37,7 @@ class Job:
     box: tuple[int, int, int, int]
 
 
-def _meet(one: Box, other: Box) -> bool:
+def _boxes_overlap(one: Box, other: Box) -> bool:
     return bool(np.all(np.maximum(one[:2], other[:2]) < np.minimum(one[2:], other[2:])))
 
 
@@ -92,7 +94,7 @@ class Predictor:
         box = clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height)
         if parsed.hand_box:
             parsed = replace(parsed, hand_box=clip_box(parsed.hand_box, width, height, "hand_box"))
-            if parsed.hand_box and not _meet(parsed.hand_box, box):
+            if parsed.hand_box and not _boxes_overlap(parsed.hand_box, box):
                 raise InputError(
                     "invalid_option", "`hand_box` lies outside `box`, where nothing is searched.", "hand_box"
                 )
@@ -112,7 +114,7 @@ class Predictor:
         """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the HTTP API's options."""
         if not isinstance(image, list):
             return self.run([self.prepare(image, **options)])[0]
-        batches = (image[start : start + 16] for start in range(0, len(image), 16))
+        batches = (image[start : start + LIST_BATCH] for start in range(0, len(image), LIST_BATCH))
         return [result for batch in batches for result in self.run([self.prepare(one, **options) for one in batch])]
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:

@@ -1,1 +1,17 @@
-"""Dense Mutual Attention in PyTorch."""
+"""Dense Mutual Attention (Wang, Mao and Li, WACV 2023) in PyTorch. `registry` lists the models.
+
+The paper's figure, from left to right:
+
+    In the paper                      The full network, `paper/`     The shipped one, `compact/`
+    Hand and object encoders          layers.resnet                  layers.mobile
+    Rough hand mesh, in lixels        paper.heads.PointHead          compact.hand_stage
+    Rough object                      paper.heads.PointHead          compact.object_stage, as a pose
+    Object mask                       paper.heads.MaskHead           compact.object_stage
+    Node features                     paper.network                  compact.grasp_stage
+    Graph convolution blocks          layers.graph, put together by layers.refiner for both
+    Dense mutual attention            layers.attention, likewise
+    Vertex offsets and object pose    paper.network                  compact.grasp_stage
+
+The paper is given the crop, the side and the object. `compact.detector`, `compact.verifier` and `compact.locator`
+find them.
+"""

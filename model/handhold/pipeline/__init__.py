@@ -1,1 +1,12 @@
-"""From decoded images to posed geometry: cropping, the network stages, and what joins them."""
+"""From a decoded picture to posed geometry. Start at `compact.CompactEstimator.estimate`, which runs, in order:
+
+detection     where hands and objects are
+hand          each hand's rough mesh
+object        each object's name and rough pose
+association   which hand handles which object, and their depths
+collision     after the refinement, no hand sinks into its object
+
+`config` holds every threshold, `crops` the virtual cameras, and `estimates` what goes in and comes out. Each step is a
+generator that asks for graphs, so that `batching` can run many pictures and hands at once. `paper` is the paper's
+own network, guided by the compact one.
+"""

@@ -1,15 +1,25 @@
-"""The pipeline's configuration."""
+"""Every threshold of the pipeline, and its fitted calibration.
+
+Thresholds belong to the weights that they were chosen for, so a bundle carries them in its `config.json`, and that
+file is what runs. The defaults here fill in what an older bundle lacks: changing one changes that bundle's answers.
+
+Units: "radii" are those of the circle around a hand's joints or around an object. "Overlap" is the intersection over
+union of the squares around two circles, and "nesting" the share of the smaller square that lies in the larger.
+"""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from scipy.special import expit
 
 from handhold.bundle.manifest import CONFIG_FILE, Bundle
+from handhold.errors import ModelError
 
 Evidence = Mapping[str, float]
+_CALIBRATION_FILE = "calibration.json"  # in bundles that carry their calibration and no thresholds
 
 
 @dataclass(frozen=True)
@@ -26,33 +36,181 @@ class Logistic:
 
 @dataclass(frozen=True)
 class Calibration:
+    """Fitted on held-out photographs when the detection stages are trained."""
+
     hand: Logistic  # that a hand is there
     name: Logistic  # that an object's name is right
 
 
 @dataclass(frozen=True)
 class DetectionConfig:
-    tile_side: float = 0.4
-    same_hand_overlap: float = 0.3
+    """From the detector's cells to candidates for hands."""
+
+    min_vote_chance: float = 0.33  # a cell that is less sure does not vote
+    max_log_radius: float = 3.0  # log ratio to the typical radius; bounds the vote of an untrained or confused cell
+    same_vote_distance: float = 0.55  # radii between the centres of two votes for one hand
+    same_vote_log_ratio: float = 0.7  # of their radii; a hand before a much larger one is another hand
+    vote_power: float = 3.0  # of a vote's chance in the mean, so that doubtful cells barely move it
+    vote_rounds: int = 2  # the second gathers around the mean, as the best cell's own vote may be off
+    max_candidates: int = 12  # bounds the verifier's work
+    part_nesting: float = 0.75  # a result that lies so far within a better one, or around it, is a part of that hand
+    same_hand_overlap: float = 0.3  # at which two circles may be around one hand
+    likely_chance: float = 0.42  # under it, a candidate is seldom a hand
+    unvoted_chance_share: float = 0.8  # of `min_vote_chance`, for a candidate that no cell voted for: just under a vote
+    # The detector sees hands from an eighth of its input up. Tiles of two fifths bring that to a twentieth.
+    tile_side: float = 0.4  # of the picture's longer side
+    tile_overlap: float = 0.1  # of a tile, so that a tiny hand on a seam is whole in one
+    max_tiled_radius: float = 0.55  # of half a tile; a larger hand is cut by the tile, and left to the whole picture
+    never_tiled_side: float = 280  # pixels; a picture this small has no detail for tiles to find
+    always_tiled_side: float = 480  # pixels; in a smaller picture, a close-up leaves no room for a tiny hand
+    close_up_radius: float = 0.09  # of the picture's longer side; a likely hand this large makes it a close-up
+    hand_box_margin: float = 2.0  # radii searched around the user's box: the detector needs the surroundings
+
+
+@dataclass(frozen=True)
+class LocatorConfig:
+    """From the locator's cells to one hand and one object."""
+
+    vote_spread: float = 0.6  # radii within which cells agree with the best one
+    min_vote_spread: float = 0.03  # half windows added to that, or a tiny subject would get a single vote
+    vote_power: float = 2.0  # of a cell's score in the mean, so that doubtful cells barely move it
+    vote_rounds: int = 2  # the second gathers around the mean, as the best cell's own vote may be off
+    grasp_hand_logit: float = 3.0  # a hand this sure, with a known object, is a confident grasp: what it knows best
+    grasp_max_none_chance: float = 0.5  # of "no known object", under which that hand has one
+    given_handled_floor: float = 0.05  # chance added to "handled", as a named object may lie untouched
+    given_name_floor: float = 0.01  # chance added to the given name, so that an unrecognised object is still placed
+    unknown_cell_base: float = 1.3  # a cell weighs this less its chance of "none": unknown things count, but less
+    half_reach: float = 0.8  # summed radii from the hand at which an object is half as likely the handled one
+    reach_power: float = 4.0  # how steeply that chance falls: hardly at all for what touches the hand
+    max_reach: float = 2.0  # summed radii beyond which it is another hand's or nobody's
+    excluded_distance: float = 0.5  # radii from a rejected object within which a cell votes for it again
+    retry_margin: float = 1.9  # hand radii that a search for another object spans: what the hand can hold
+    zoom_rounds: int = 2  # each costs a run of the locator
+    zoom_fill: float = 0.62  # of the window; a smaller subject is located again, in a window of its own
+    zoom_max_none_chance: float = 0.7  # of "no known object", above which the window is set by the hand alone
+    zoom_margin: float = 1.3  # of the subject's size, since it was measured from afar
+    zoom_bare_hand_margin: float = 1.5  # hand radii, to leave room for an object that was too small to see
+    zoom_stop_radius: float = 64  # pixels; a smaller window is already enlarged, and holds no more detail
+    zoom_min_radius: float = 48  # pixels; the locator enlarges no window more than twice
+
+
+@dataclass(frozen=True)
+class VerificationConfig:
+    """The check of each candidate on its own crop."""
+
+    decided_logit: float = 3.0  # of presence, either way; a less clear candidate is checked again in a mirror
+    detector_weight: float = 3.0  # of its logit in a rank, where the verifier's weighs 1; its logits span less
+    grasp_weight: float = 1.5  # of the locator's logit for a confident grasp, which the others often miss
+    side_weight: float = 2.0  # of the verifier's side for a hand in plain view, where the locator's weighs 1
+    side_temperature: float = 2.0  # divides the landmark logit that scales that weight: it is overconfident
+    grasp_part_nesting: float = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
+    fragment_radius: float = 0.5  # of that hand's; a smaller part is fingertips on the object's far side
+    agreed_overlap: float = 0.6  # at which the locator's circle and the verifier's say the same
+    min_locator_logit: float = 0.0  # under even odds, the locator's hand is no candidate
+    hidden_landmark_logit: float = 0.0  # under even odds, the verifier's joints cover only what shows of a hand
+
+
+@dataclass(frozen=True)
+class HandConfig:
+    """The hand stage, and what makes its mesh a possible hand."""
+
+    min_rank: float = -0.5  # logit; a candidate ranked lower is not worth a run of the hand stage
+    spare_candidates: int = 2  # that run beyond `max_hands`, since some will be rejected
+    same_joints_distance: float = 0.55  # radii; results whose joints are on average nearer are of one hand
+    max_evidence_logit: float = 8.0  # beyond it, a network's certainty says no more
+    disagreement_floor: float = 0.05  # radii; the networks define the joints differently by about this much
+    decided_side_logit: float = 4.0  # under it, the other side is tried too
+    side_logit_weight: float = 0.5  # of each network's logit when the sides are compared, as they err together
+    side_error_weight: float = 5.0  # of the mean log joint error: the wrong side leaves the joints less certain
+    min_radius: float = 0.055  # metres; a crop is never tighter than a fist
+    recrop_distance: float = 0.22  # `Circle.distance`; a crop this far from its result is taken again
+    upright_cosine: float = 0.8  # of the angle between hand and crop, under which it is taken again, upright
+    min_direction_length: float = 0.5  # radii from wrist to knuckles; a hand seen end-on has no direction
+    fusion_half_gap: float = 0.2  # radii; half closed. Smaller gaps are mostly different definitions of the joints
+    fusion_gap_power: float = 4.0  # how steeply larger gaps are closed and smaller ones left
+    fusion_half_logit: float = 0.5  # of the landmark network, at which its joints count half: a hand in plain view
+    fusion_logit_slope: float = 2.0  # per logit; a partly hidden hand's landmarks soon count nothing
+    bone_play: float = 0.08  # of a bone's length, by which real hands differ from the model's proportions
+    right_joint_error: float = 0.02  # metres from the wrist-relative truth; `joint_confidence` is the chance of less
+
+
+@dataclass(frozen=True)
+class ObjectConfig:
+    """The object stage."""
+
+    max_none_chance: float = 0.95  # of the locator's "no known object", above which the stage does not run
+    recrop_distance: float = 0.13  # `Circle.distance`; a crop this far from its result is taken again
+    hopeless_log_odds: float = 7.5  # against a name, beyond which no further crop could save it
+    decided_log_odds: float = -0.5  # for a name; under it, turned crops check it, where a chance likeness seldom holds
+    min_locator_log_odds: float = -1.0  # of that name, under which turned crops could not save it
+    same_object_overlap: float = 0.35  # of two hands' results for one thing
+    # An added object's stage never saw the trained ones and takes some for its own, so it must be very sure to win.
+    misnamed_chance: float = 0.005  # that a trained object's name is wrong however sure it is
+    max_added_logit: float = 20.0  # beyond it, an added object's certainty says no more
+    min_lead_share: float = 1 / 3  # of all the names' chances, that the best needs to be taken without evidence
+    runner_up_chance: float = 0.5  # by its own stage, at which an overruled added object is kept in reserve
+
+
+@dataclass(frozen=True)
+class AssociationConfig:
+    """Whether a hand handles an object, judged by their depths. Residuals are in standard deviations."""
+
+    bystander_residual: float = 3.3  # at which the object is as likely a bystander as the handled thing
+    bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
+    max_residual: float = 4.5  # no hand is large enough for an object that is farther still
+    tilt_share: float = 0.55  # of a joint's expected error that lies along the line of sight
+    max_tilt_residual: float = 3.0  # a given wrist depth that misses by more is a wrong focal length, and no tilt
 
 
 @dataclass(frozen=True)
 class CollisionConfig:
-    clearance: float = 0.008
+    """How far each thing may plausibly be off. The image fixes the object across the view, so the fingers give way."""
+
+    object_along_sight: float = 0.02  # metres
+    object_across_sight: float = 0.001  # metres
+    hand_turn: float = 0.025  # radians, of the whole hand
+    bone_turn: float = 0.13  # radians, of each finger bone
+    dent: float = 0.001  # metres that skin gives way
+    clearance: float = 0.008  # metres kept by a hand that does not touch: beyond the default contact threshold
+    softness: float = 0.002  # metres of error in the surfaces; a smaller violation is left
+    rounds: int = 4  # of Gauss–Newton; each costs a query of distances
+    vertices_per_contact: float = 5.0  # neighbours err together, so this many count as one measurement
+    apart_logit: float = 1.3  # of touching; under it, most hands in the training scenes that look close do not touch
+    touching_logit: float = 1.9  # of touching in the training scenes before anything is seen; above it, a gap is closed
 
 
 @dataclass(frozen=True)
 class PipelineConfig:
     calibration: Calibration
+    detection: DetectionConfig = DetectionConfig()
+    locator: LocatorConfig = LocatorConfig()
+    verification: VerificationConfig = VerificationConfig()
+    hand: HandConfig = HandConfig()
+    object: ObjectConfig = ObjectConfig()
+    association: AssociationConfig = AssociationConfig()
+    collision: CollisionConfig = CollisionConfig()
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")
 
 
+def _from_sections(sections: dict[str, Any]) -> PipelineConfig:
+    calibration = Calibration(**{part: Logistic(**values) for part, values in sections.pop("calibration").items()})
+    kinds: dict[str, Any] = {field.name: field.type for field in fields(PipelineConfig)}
+    for name, section in sections.items():
+        for key, value in section.items():
+            if not isinstance(value, int | float):
+                raise ValueError(f"{name}.{key} must be a number; got {value!r}")
+    return PipelineConfig(calibration, **{name: kinds[name](**section) for name, section in sections.items()})
+
+
 def load_config(bundle: Bundle) -> PipelineConfig:
-    holder = bundle.detection
-    if CONFIG_FILE in holder.manifest.files:
-        fitted = json.loads((holder.folder / CONFIG_FILE).read_bytes())["calibration"]
-    else:
-        fitted = json.loads((holder.folder / "calibration.json").read_bytes())
-    return PipelineConfig(Calibration(**{part: Logistic(**fields) for part, fields in fitted.items()}))
+    """The bundle's own. One that has none takes that of the bundle whose detection stages it uses."""
+    holder = bundle if CONFIG_FILE in bundle.manifest.files else bundle.detection
+    path = holder.folder / (CONFIG_FILE if CONFIG_FILE in holder.manifest.files else _CALIBRATION_FILE)
+    try:
+        stored = json.loads(path.read_bytes())
+        return _from_sections(stored if path.name == CONFIG_FILE else {"calibration": stored})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        remedy = "Upgrade handhold if the model is newer, or correct the file."
+        raise ModelError(f"Cannot read the configuration in {path}: {error}. {remedy}") from error

@@ -11,6 +11,9 @@ from handhold.geometry.vectors import cross_matrices, lengths
 from handhold.images import Photo
 from handhold.modeling.compact.config import PADDING
 
+NEVER_ZERO = 1e-9  # added to a direction or a length that may vanish
+_ALIASING_STEP = 0.9  # source pixels for each of a crop's, from which to twice which no detail aliases
+
 
 @dataclass(frozen=True)
 class Circle:
@@ -101,6 +104,7 @@ class Picture:
         across = cross_matrices(z)
         x = ([*down / focal, 0] if down is not None else [0, 1, 0]) @ across
         x /= lengths(x)
+        # Off the axis, the image stretches things by the obliquity across and by its square along the radius.
         tan = margin * circle.radius / np.sqrt(focal.prod()) / obliquity**1.5
         return View(np.array([-x if mirrored else x, across @ x, z]), float(tan))
 
@@ -125,7 +129,7 @@ class Picture:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
         middle = homography[2] @ [size / 2, size / 2, 1]
         step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
-        level = int(math.log2(max(1, min(step / 0.9, *self.size))))
+        level = int(math.log2(max(1, min(step / _ALIASING_STEP, *self.size))))
         scale = 0.5**level
         shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -1,8 +1,11 @@
-"""Where hands and objects are."""
+"""Where the hands and objects are, before any is posed. Places are pixels of the picture, and scores are logits.
+
+The detector proposes every hand. The locator proposes the object that a hand handles, and one hand, which may be
+mostly hidden behind that object. The verifier checks each proposed hand on its own crop.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -16,39 +19,34 @@ from handhold.modeling.compact.config import (
     DETECTOR_SIZE,
     DETECTOR_STRIDE,
     LOCATOR_SIZE,
+    LOCATOR_STRIDE,
     TYPICAL_RADIUS,
     VERIFIER_MARGIN,
     VERIFIER_SIZE,
 )
 from handhold.pipeline.batching import Steps, ask, together
-from handhold.pipeline.crops import Circle, Picture, knuckle_direction
+from handhold.pipeline.config import DetectionConfig, PipelineConfig
+from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, knuckle_direction
 
-SAME_VOTE = 0.55  # radii between the centres of two votes for one hand
-SAME_SIZE = 0.7  # and the log ratio of their radii
-NESTED = 0.75  # a candidate that lies so far within a better one, or around it, is a part of that hand
-LARGEST_TILED = 0.55  # of half a tile: a hand with a larger radius is cut by the tile, and left to the whole picture
-LEAST_CHANCE = 0.33  # of a cell that votes
-MOST_CANDIDATES = 12
-# The detector sees hands from an eighth of its input up. Tiles of two fifths of a picture bring that to a twentieth.
-TILE, TILE_OVERLAP = 0.4, 0.1  # of the picture's longer side; of a tile
-ALWAYS_TILED, NEVER_TILED = 480, 280  # longer sides in pixels; between them, a close-up has no room for a tiny hand
-CLOSE_UP = 0.09  # a hand's radius over the picture's longer side
-LIKELY = 0.42  # the chance under which a candidate is seldom a hand
-SAME_HAND = 0.3  # the overlap of two circles that may be around one hand
 UP = np.array([0.0, -1.0])
-AROUND_HINT = 2.0  # radii that are searched around a hand which the user points out
+_DEFAULTS = DetectionConfig()
+_CELL_LINE = (np.arange(LOCATOR_SIZE // LOCATOR_STRIDE) + 0.5) * 2 * LOCATOR_STRIDE / LOCATOR_SIZE - 1
+_CELLS = np.stack(np.meshgrid(_CELL_LINE, _CELL_LINE)).reshape(2, -1)  # the locator's, from −1 to 1 across its window
+_LEAST_SCORE, _LEAST_NAME_CHANCE = 1e-12, 1e-4  # keep logarithms finite
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Where there may be a hand, in pixels of the picture."""
+    """Where there may be a hand."""
 
-    score: float  # a logit
+    score: float
     circle: Circle  # around the joints
     direction: Floats  # (2,) from the wrist to the knuckles, in radii
 
 
-def read_votes(maps: Floats, stride: float, least: float, corner: Floats, scale: float) -> Floats:
+def read_votes(
+    maps: Floats, stride: float, least: float, corner: Floats, scale: float, config: DetectionConfig = _DEFAULTS
+) -> Floats:
     """The votes (K, 6) of the cells of hand maps (6, H, W) whose chance is above `least`.
 
     A vote is a logit, a centre (2), a radius and a direction (2), in the picture. There the network's input has its
@@ -56,247 +54,275 @@ def read_votes(maps: Floats, stride: float, least: float, corner: Floats, scale:
     """
     rows, columns = np.nonzero(expit(maps[0]) > least)
     votes = maps[:, rows, columns].T.astype(float)
-    votes[:, 3] = scale * TYPICAL_RADIUS * np.exp(votes[:, 3].clip(-3, 3))
+    votes[:, 3] = scale * TYPICAL_RADIUS * np.exp(votes[:, 3].clip(-config.max_log_radius, config.max_log_radius))
     votes[:, 1:3] = corner + scale * stride * (np.column_stack([columns, rows]) + 0.5) + votes[:, 1:3] * votes[:, 3:4]
     return votes
 
 
-def gather(votes: Floats, most: int) -> list[Candidate]:
+def gather(votes: Floats, most: int, config: DetectionConfig = _DEFAULTS) -> list[Candidate]:
     """Non-maximum suppression that averages: the best vote takes along all that agree with it. The best comes first."""
     candidates: list[Candidate] = []
     while len(votes) and len(candidates) < most:
         mean = best = votes[votes[:, 0].argmax()]
         taken = np.zeros(len(votes), bool)
-        for _ in range(2):
-            near = lengths(votes[:, 1:3] - mean[1:3]) < SAME_VOTE * np.maximum(votes[:, 3], mean[3])
-            taken |= near & (np.abs(np.log(votes[:, 3] / mean[3])) < SAME_SIZE)
-            mean = np.average(votes[taken], 0, expit(votes[taken, 0]) ** 3)
+        for _ in range(config.vote_rounds):
+            near = lengths(votes[:, 1:3] - mean[1:3]) < config.same_vote_distance * np.maximum(votes[:, 3], mean[3])
+            taken |= near & (np.abs(np.log(votes[:, 3] / mean[3])) < config.same_vote_log_ratio)
+            mean = np.average(votes[taken], 0, expit(votes[taken, 0]) ** config.vote_power)
         found, votes = Candidate(float(best[0]), Circle(mean[1:3], float(mean[3])), mean[4:]), votes[~taken]
-        if all(found.circle.nesting(better.circle) < NESTED for better in candidates):
+        if all(found.circle.nesting(better.circle) < config.part_nesting for better in candidates):
             candidates.append(found)
     return candidates
 
 
-def _votes(picture: Picture, window: Circle) -> Steps[Floats]:
-    maps = (yield from ask("detect", {"image": picture.square(window, DETECTOR_SIZE)}))["maps"]
-    corner, scale = window.centre - window.radius, 2 * window.radius / DETECTOR_SIZE
-    return read_votes(maps, DETECTOR_STRIDE, LEAST_CHANCE, corner, scale)
+class Detector:
+    """Runs the `detect` graph."""
+
+    def __init__(self, config: DetectionConfig) -> None:
+        self._config = config
+
+    def __call__(self, picture: Picture, max_hands: int) -> Steps[list[Candidate]]:
+        """Candidates from the whole picture and, where a small hand may hide, from its tiles. The best comes first."""
+        config, longer_side = self._config, picture.size.max()
+        votes = yield from self._votes(picture, picture.whole)
+        large, likely = votes[:, 3] > config.close_up_radius * longer_side, expit(votes[:, 0]) > config.likely_chance
+        close_up_suffices = (large & likely).any() and (longer_side < config.always_tiled_side or max_hands == 1)
+        if longer_side > config.never_tiled_side and not close_up_suffices:
+            tiled = np.vstack((yield from together(*(self._votes(picture, tile) for tile in self.tiles(picture.size)))))
+            uncut = tiled[:, 3] < config.max_tiled_radius * config.tile_side * longer_side / 2
+            votes = np.vstack([votes, tiled[uncut]])
+        return gather(votes, config.max_candidates, config)
+
+    def inside(self, picture: Picture, circle: Circle) -> Steps[Candidate]:
+        """The hand that the user says is in `circle`."""
+        config = self._config
+        votes = yield from self._votes(picture, Circle(circle.centre, config.hand_box_margin * circle.radius))
+        found = gather(votes, config.max_candidates, config)
+        inside = [candidate for candidate in found if candidate.circle.overlap(circle) > config.same_hand_overlap]
+        return max(inside, key=lambda c: c.circle.overlap(circle) * expit(c.score), default=self.unvoted(circle))
+
+    def unvoted(self, circle: Circle, direction: Floats = UP) -> Candidate:
+        """A candidate that the detector did not vote for."""
+        chance = self._config.unvoted_chance_share * self._config.min_vote_chance
+        return Candidate(float(logit(chance)), circle, direction)
+
+    def tiles(self, size: Floats) -> list[Circle]:
+        """Overlapping squares that cover a picture of `size` (width, height)."""
+        side = self._config.tile_side * size.max()
+        counts = np.ceil((size - side).clip(0) / (side * (1 - self._config.tile_overlap))).astype(int) + 1
+        across, down = (
+            np.linspace(side / 2, length - side / 2, count) - 0.5 for length, count in zip(size, counts, strict=True)
+        )
+        return [Circle(np.array([x, y]), side / 2) for y in down for x in across]
+
+    def _votes(self, picture: Picture, window: Circle) -> Steps[Floats]:
+        maps = (yield from ask("detect", {"image": picture.square(window, DETECTOR_SIZE)}))["maps"]
+        corner, scale = window.centre - window.radius, 2 * window.radius / DETECTOR_SIZE
+        return read_votes(maps, DETECTOR_STRIDE, self._config.min_vote_chance, corner, scale, self._config)
 
 
-def _tiles(size: Floats) -> list[Circle]:
-    side = TILE * size.max()
-    counts = np.ceil((size - side).clip(0) / (side * (1 - TILE_OVERLAP))).astype(int) + 1
-    across, down = (
-        np.linspace(side / 2, length - side / 2, count) - 0.5 for length, count in zip(size, counts, strict=True)
-    )
-    return [Circle(np.array([x, y]), side / 2) for y in down for x in across]
-
-
-def detect(picture: Picture, max_hands: int) -> Steps[list[Candidate]]:
-    """Candidates from the whole picture and, where a small hand may hide, from its tiles. The best comes first."""
-    votes, longer = (yield from _votes(picture, picture.whole)), picture.size.max()
-    close_up = ((votes[:, 3] > CLOSE_UP * longer) & (expit(votes[:, 0]) > LIKELY)).any()
-    if longer > NEVER_TILED and not (close_up and (longer < ALWAYS_TILED or max_hands == 1)):
-        tiled = np.vstack((yield from together(*(_votes(picture, tile) for tile in _tiles(picture.size)))))
-        votes = np.vstack([votes, tiled[tiled[:, 3] < LARGEST_TILED * TILE * longer / 2]])
-    return gather(votes, MOST_CANDIDATES)
-
-
-def detect_in(picture: Picture, circle: Circle) -> Steps[Candidate]:
-    """The hand that the user says is in `circle`."""
-    found = gather((yield from _votes(picture, Circle(circle.centre, AROUND_HINT * circle.radius))), MOST_CANDIDATES)
-    inside = [candidate for candidate in found if candidate.circle.overlap(circle) > SAME_HAND]
-    return max(inside, key=lambda c: c.circle.overlap(circle) * expit(c.score), default=unseen(circle))
-
-
-def unseen(circle: Circle, direction: Floats = UP) -> Candidate:
-    """A candidate that the detector did not vote for."""
-    return Candidate(float(logit(0.8 * LEAST_CHANCE)), circle, direction)
-
-
-_LINE = (np.arange(LOCATOR_SIZE // 8) + 0.5) * 16 / LOCATOR_SIZE - 1
-_CELLS = np.stack(np.meshgrid(_LINE, _LINE)).reshape(2, -1)
-APART = 0.8  # an object is half as likely the handled one when it is this far from the hand, in their summed radii
-SURE_HAND = 3.0  # a logit
-OUT_OF_REACH = 2.0  # and at this, it is another hand's or nobody's
-AROUND = 1.9  # the window of a second search, in radii of the hand
-SMALL = 0.62  # a subject that fills less of the window than this is located again, in a window of its own
-
-
-class Located(NamedTuple):
-    maps: Arrays  # the locator's outputs
-    window: Circle  # that it saw
+class LocatorMaps(NamedTuple):
+    outputs: Arrays
+    window: Circle  # that the locator saw
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """The likeliest object, even when none is there."""
+class LocatedObject:
+    """The locator's likeliest object, even when none is there."""
 
     names: Floats  # (objects + 1,) log chances; the last is "none"
-    object: Circle
+    circle: Circle
 
 
 @dataclass(frozen=True)
 class LocatedHand:
-    """The likeliest hand, even when none is there. The locator knows hands that an object mostly hides."""
+    """The locator's likeliest hand, even when none is there."""
 
-    score: float  # a logit
-    right: float  # a logit
-    sure_grasp: bool  # of a known object, which is what the locator has learnt best
-    circle: Circle
-    direction: Floats  # (2,) from the wrist to the knuckles
+    score: float
+    right: float
+    confident_grasp: bool  # of a known object, which is what the locator has learnt best
+    candidate: Candidate  # the same place, as one that the detector did not vote for
 
     @property
-    def candidate(self) -> Candidate:
-        return unseen(self.circle, self.direction)
+    def circle(self) -> Circle:
+        return self.candidate.circle
 
 
-def _vote(scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floats]:
-    """The circle that the cells around the best one agree on, and each cell's share (cells,) in it."""
-    votes = circles[:3].reshape(3, -1).astype(float)
-    votes[:2] += _CELLS
-    best = votes[:, (cv2.blur(scores, (3, 3)) * scores).argmax()]
-    for _ in range(2):
-        spread = ((votes[:2] - best[:2, None]) ** 2).sum(0) / (0.6 * np.exp(best[2]) + 0.03) ** 2
-        shares = softmax(2 * np.log(scores.ravel() + 1e-12) - spread)
-        best = votes @ shares
-    return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
+class Locator:
+    """Runs the `locate` graph. Objects that were added to a bundle show in its maps only as handled things."""
 
+    def __init__(self, config: PipelineConfig, has_added_objects: bool) -> None:
+        self._config, self._detector = config.locator, Detector(config.detection)
+        self._has_added_objects = has_added_objects
 
-def locate(picture: Picture, window: Circle) -> Steps[Located]:
-    return Located((yield from ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})), window)
+    def __call__(self, picture: Picture, window: Circle) -> Steps[LocatorMaps]:
+        return LocatorMaps((yield from ask("locate", {"image": picture.square(window, LOCATOR_SIZE)})), window)
 
+    def read_hand(self, maps: LocatorMaps) -> LocatedHand:
+        config, (outputs, window) = self._config, maps
+        circle, shares = self._vote(expit(outputs["hand_cells"][0]), outputs["hand_circles"], window)
+        right = outputs["hand_cells"][1].ravel() @ shares
+        direction = outputs["hand_circles"][3:].reshape(2, -1) @ shares
+        score, none_chance = float(outputs["hand_present"]), softmax(outputs["handled_name"])[-1]
+        confident_grasp = bool(score > config.grasp_hand_logit and none_chance < config.grasp_max_none_chance)
+        return LocatedHand(score, float(right), confident_grasp, self._detector.unvoted(circle, direction))
 
-def read_hand(located: Located) -> LocatedHand:
-    maps, window = located
-    circle, shares = _vote(expit(maps["hand_cells"][0]), maps["hand_circles"], window)
-    right, direction = maps["hand_cells"][1].ravel() @ shares, maps["hand_circles"][3:].reshape(2, -1) @ shares
-    sure_grasp = bool(maps["hand_present"] > SURE_HAND and softmax(maps["handled_name"])[-1] < 0.5)
-    return LocatedHand(float(maps["hand_present"]), float(right), sure_grasp, circle, direction)
+    def read_object(
+        self, maps: LocatorMaps, hand: Circle | None, given_number: int | None, excluded: Circle | None = None
+    ) -> LocatedObject:
+        """The object nearest to `hand`. `given_number` is the one that the user names; `excluded` is not it."""
+        config, (outputs, window) = self._config, maps
+        cell_names, scores = softmax(outputs["name_cells"]), expit(outputs["handled_cells"][0])
+        if given_number is not None and given_number < len(cell_names) - 1:
+            scores = (scores + config.given_handled_floor) * (cell_names[given_number] + config.given_name_floor)
+        else:
+            scores = scores * (config.unknown_cell_base - cell_names[-1])
+        centres = window.centre + window.radius * (_CELLS + outputs["object_circles"][:2].reshape(2, -1)).T
+        if hand:
+            radii = window.radius * np.exp(outputs["object_circles"][2].ravel())
+            apart = lengths(centres - hand.centre) / (hand.radius + radii)
+            scores = scores / (1 + (apart / config.half_reach) ** config.reach_power).reshape(scores.shape)
+        if excluded:
+            same = lengths(centres - excluded.centre) < config.excluded_distance * excluded.radius
+            scores = np.where(same.reshape(scores.shape), 0, scores)
+        circle, shares = self._vote(scores, outputs["object_circles"], window)
+        names = np.log(cell_names.reshape(len(cell_names), -1) @ shares + _LEAST_NAME_CHANCE)
+        if not excluded:  # or the name for the whole window would be the excluded object's
+            names = (outputs["handled_name"] + names) / 2
+        return LocatedObject(np.log(softmax(names)), circle)
 
+    def zoom_in(
+        self,
+        picture: Picture,
+        maps: LocatorMaps,
+        hand_in: Callable[[LocatorMaps], Circle | None],
+        given_number: int | None,
+    ) -> Steps[LocatorMaps]:
+        """Locate again in smaller windows, until one is filled by the hand that `hand_in` gives and by its object."""
+        config = self._config
+        for _ in range(config.zoom_rounds):
+            hand = hand_in(maps)
+            held = self._object_to_frame(maps, hand, given_number)
+            circles = [circle for circle in (hand, held) if circle]
+            if not circles:
+                break
+            corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
+            half_side = np.ptp(corners, axis=0).max() / 2 * (1 if held else config.zoom_bare_hand_margin)
+            if half_side > config.zoom_fill * maps.window.radius or maps.window.radius < config.zoom_stop_radius:
+                break
+            radius = max(config.zoom_margin * half_side, config.zoom_min_radius)
+            maps = yield from self(picture, Circle(Circle.around(corners).centre, radius))
+        return maps
 
-def read_object(located: Located, hand: Circle | None, told: int | None, passed: Circle | None = None) -> Sighting:
-    """`told` is the number of the object that the user names. `passed` is around one that is not the handled one."""
-    maps, window = located
-    cell_names, scores = softmax(maps["name_cells"]), expit(maps["handled_cells"][0])
-    if told is not None and told < len(cell_names) - 1:
-        scores = (scores + 0.05) * (cell_names[told] + 0.01)
-    else:
-        scores = scores * (1.3 - cell_names[-1])
-    centres = window.centre + window.radius * (_CELLS + maps["object_circles"][:2].reshape(2, -1)).T
-    if hand:
-        radii = window.radius * np.exp(maps["object_circles"][2].ravel())
-        apart = lengths(centres - hand.centre) / (hand.radius + radii)
-        scores = scores / (1 + (apart / APART) ** 4).reshape(scores.shape)
-    if passed:
-        same = lengths(centres - passed.centre) < 0.5 * passed.radius
-        scores = np.where(same.reshape(scores.shape), 0, scores)
-    held, shares = _vote(scores, maps["object_circles"], window)
-    local_names = np.log(cell_names.reshape(len(cell_names), -1) @ shares + 1e-4)
-    return Sighting(np.log(softmax(local_names if passed else (maps["handled_name"] + local_names) / 2)), held)
+    def another_object(self, picture: Picture, hand: Circle, excluded: Circle) -> Steps[LocatedObject]:
+        """Search close around `hand` for another object than the one in `excluded`."""
+        maps = yield from self(picture, Circle(hand.centre, self._config.retry_margin * hand.radius))
+        return self.read_object(maps, hand, None, excluded)
 
+    def _object_to_frame(self, maps: LocatorMaps, hand: Circle | None, given_number: int | None) -> Circle | None:
+        """The object's circle, if a smaller window must hold it."""
+        config, located = self._config, self.read_object(maps, hand, given_number)
+        circle = located.circle
+        if given_number is not None:
+            return circle
+        if hand and lengths(circle.centre - hand.centre) > config.max_reach * (hand.radius + circle.radius):
+            return None
+        return circle if self._has_added_objects or located.names[-1] < np.log(config.zoom_max_none_chance) else None
 
-def close_in(
-    picture: Picture, located: Located, hand_in: Callable[[Located], Circle | None], told: int | None, strangers: bool
-) -> Steps[Located]:
-    """Locate again in smaller windows, until one is filled by the hand that `hand_in` gives and by its object.
-
-    With `strangers`, the bundle has added objects, which the locator sees only as handled things.
-    """
-    for _ in range(2):
-        window, hand = located.window, hand_in(located)
-        sighting = read_object(located, hand, told)
-        seen = told is not None or strangers or sighting.names[-1] < np.log(0.7)
-        if hand and lengths(sighting.object.centre - hand.centre) > OUT_OF_REACH * (
-            hand.radius + sighting.object.radius
-        ):
-            seen = told is not None
-        if not (circles := [circle for circle in (hand, sighting.object if seen else None) if circle]):
-            break
-        corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
-        half = np.ptp(corners, axis=0).max() / 2 * (1 if seen else 1.5)
-        if half > SMALL * window.radius or window.radius < 64:
-            break
-        located = yield from locate(picture, Circle(Circle.around(corners).centre, max(1.3 * half, 48)))
-    return located
-
-
-def locate_again(picture: Picture, hand: Circle, passed: Circle) -> Steps[Sighting]:
-    """Look close around `hand` for another object than the one in `passed`."""
-    window = Circle(hand.centre, AROUND * hand.radius)
-    return read_object((yield from locate(picture, window)), hand, None, passed)
-
-
-NO_HAND, SURE = -3.0, 3.0  # logits of presence; between them, the verifier looks again in a mirror
-DETECTOR_WEIGHT, GRASP_WEIGHT = 3.0, 1.5  # of their logits in a rank, where the verifier's weighs 1
-SIDE_WEIGHT = 2.0  # of the verifier's side for a hand in plain view, where the locator's weighs 1
-PART = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
-AGREED = 0.6  # the overlap at which the locator's circle and the verifier's say the same
+    def _vote(self, scores: Floats, circles: Floats, window: Circle) -> tuple[Circle, Floats]:
+        """The circle that the cells around the best one agree on, and each cell's share (cells,) in it."""
+        config = self._config
+        votes = circles[:3].reshape(3, -1).astype(float)
+        votes[:2] += _CELLS
+        best = votes[:, (cv2.blur(scores, (3, 3)) * scores).argmax()]  # with its neighbours, so no stray cell wins
+        for _ in range(config.vote_rounds):
+            spread = config.vote_spread * np.exp(best[2]) + config.min_vote_spread
+            misses = ((votes[:2] - best[:2, None]) ** 2).sum(0) / spread**2
+            shares = softmax(config.vote_power * np.log(scores.ravel() + _LEAST_SCORE) - misses)
+            best = votes @ shares
+        return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
 
 
 @dataclass(frozen=True)
 class Verified:
-    """In pixels of the picture. Scores are logits."""
+    """A candidate after the verifier's check."""
 
     candidate: Candidate
     located: LocatedHand | None  # if the locator saw the same hand
     present: float
     landmark_present: float
-    right: float
     joints: Floats  # (21, 2)
-
-    @cached_property
-    def circle(self) -> Circle:
-        return Circle.around(self.joints)
-
-    @property
-    def rank(self) -> float:
-        """A rough logit of presence, before the hand's stage has run."""
-        grasp = self.located.score if self.located and self.located.sure_grasp else 0
-        return self.present + DETECTOR_WEIGHT * self.candidate.score + GRASP_WEIGHT * grasp
-
-    @property
-    def side(self) -> float:
-        """That it is a right hand. The verifier's word counts as far as its landmark network sees a hand at all."""
-        trust = SIDE_WEIGHT * float(expit(self.landmark_present / 2))
-        return trust * self.right + (self.located.right if self.located else 0)
-
-    @property
-    def aim(self) -> tuple[Circle, Floats]:
-        """The circle and direction for the hand's crop. Of a mostly hidden hand, the verifier sees only what shows."""
-        if located := self.located:
-            agreed = located.circle.overlap(self.circle) > (SAME_HAND if located.sure_grasp else AGREED)
-            if agreed or (located.sure_grasp and self.landmark_present < 0):
-                return located.circle, located.direction
-        return self.circle, knuckle_direction(self.joints)
+    circle: Circle  # around them
+    rank: float  # a rough logit of presence, before the hand stage has run
+    right: float  # that it is a right hand, by the verifier and the locator together
 
 
-def with_located(candidates: list[Candidate], located: LocatedHand) -> list[tuple[Candidate, LocatedHand | None]]:
-    """Each candidate, with the locator's hand if it is the same one. If none is, that hand is one more.
+class Verifier:
+    """Runs the `verify` graph, which also gives a hand's side and a better circle."""
 
-    The locator takes faces for hands, but is right about a sure grasp. Beside that,
-    unlikely candidates are dropped, and so are fragments of it, such as fingertips on the object's far side.
-    """
-    if not located.sure_grasp:
-        same = next((c for c in candidates if c.circle.overlap(located.circle) > SAME_HAND), None)
-        pairs = [(c, located if c is same and located.score > 0 else None) for c in candidates]
-        return [*pairs, (located.candidate, located)] if same is None and located.score > 0 else pairs
-    parts = [c for c in candidates if c.circle.nesting(located.circle) > PART]
-    same = next(iter(parts), located.candidate)
-    dropped = [same, *(c for c in parts if c.circle.radius < located.circle.radius / 2)]
-    others = [c for c in candidates if expit(c.score) > LIKELY and all(c is not one for one in dropped)]
-    return [(same, located), *((other, None) for other in others)]
+    def __init__(self, config: PipelineConfig) -> None:
+        self._config, self._detection = config.verification, config.detection
+
+    def __call__(self, picture: Picture, candidate: Candidate, located: LocatedHand | None = None) -> Steps[Verified]:
+        config, grasp = self._config, located if located and located.confident_grasp else None
+        circle, direction, scores = candidate.circle, candidate.direction, []
+        for mirrored in (False, True):
+            view = picture.view_of(circle, VERIFIER_MARGIN, direction + NEVER_ZERO, mirrored)
+            outputs = yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})
+            scores.append([outputs["present"], outputs["landmark_present"], outputs["right"] * (-1 if mirrored else 1)])
+            joints = picture.unproject(view, outputs["joints"])
+            circle, direction = Circle.around(joints), knuckle_direction(joints)
+            if grasp or not abs(outputs["present"]) < config.decided_logit:
+                break
+        present, landmark_present, right = np.mean(scores, 0).tolist()
+        rank = present + config.detector_weight * candidate.score + config.grasp_weight * (grasp.score if grasp else 0)
+        # The verifier's side counts as far as its landmark network sees a hand at all.
+        right *= config.side_weight * float(expit(landmark_present / config.side_temperature))
+        right += located.right if located else 0
+        return Verified(candidate, located, present, landmark_present, joints, circle, rank, right)
+
+    def ranked(self, picture: Picture, candidates: list[Candidate], located: LocatedHand) -> Steps[list[Verified]]:
+        """The detector's candidates and the locator's hand, checked side by side. The likeliest comes first."""
+        verified = yield from together(*(self(picture, *pair) for pair in self._matched(candidates, located)))
+        return sorted(verified, key=lambda one: -one.rank)
+
+    def hand_crop(self, verified: Verified) -> tuple[Circle, Floats]:
+        """The circle and direction for the hand stage. Of a mostly hidden hand, the verifier sees only what shows."""
+        if located := verified.located:
+            needed = self._detection.same_hand_overlap if located.confident_grasp else self._config.agreed_overlap
+            hidden = located.confident_grasp and verified.landmark_present < self._config.hidden_landmark_logit
+            if hidden or located.circle.overlap(verified.circle) > needed:
+                return located.circle, located.candidate.direction
+        return verified.circle, knuckle_direction(verified.joints)
+
+    def _matched(self, candidates: list[Candidate], located: LocatedHand) -> list[tuple[Candidate, LocatedHand | None]]:
+        """Each candidate, with the locator's hand if it is the same one. If none is, that hand is one more.
+
+        The locator takes faces for hands, but is right about a confident grasp. Beside that, unlikely candidates are
+        dropped, and so are fragments of it.
+        """
+        config, detection = self._config, self._detection
+        if located.confident_grasp:
+            parts = [c for c in candidates if c.circle.nesting(located.circle) > config.grasp_part_nesting]
+            grasping = parts[0] if parts else located.candidate
+            dropped = [
+                grasping,
+                *(c for c in parts if c.circle.radius < config.fragment_radius * located.circle.radius),
+            ]
+            likely = [c for c in candidates if expit(c.score) > detection.likely_chance]
+            return [(grasping, located), *((c, None) for c in likely if all(c is not one for one in dropped))]
+        if not located.score > config.min_locator_logit:
+            return [(c, None) for c in candidates]
+        same = next((c for c in candidates if c.circle.overlap(located.circle) > detection.same_hand_overlap), None)
+        pairs = [(c, located if c is same else None) for c in candidates]
+        return pairs if same else [*pairs, (located.candidate, located)]
 
 
-def verify(picture: Picture, candidate: Candidate, located: LocatedHand | None) -> Steps[Verified]:
-    circle, direction, scores = candidate.circle, candidate.direction, []
-    for mirrored in (False, True):
-        view = picture.view_of(circle, VERIFIER_MARGIN, direction + 1e-9, mirrored)
-        verdict = yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})
-        scores.append([verdict["present"], verdict["landmark_present"], verdict["right"] * (-1 if mirrored else 1)])
-        joints = picture.unproject(view, verdict["joints"])
-        if not NO_HAND < verdict["present"] < SURE or (located and located.sure_grasp):
-            break
-        circle, direction = Circle.around(joints), knuckle_direction(joints)
-    present, landmark_present, right = np.mean(scores, 0).tolist()
-    return Verified(candidate, located, present, landmark_present, right, joints)
+@dataclass(frozen=True)
+class Detections:
+    """What the search of a whole picture gives."""
+
+    candidates: list[Candidate]
+    located: LocatedHand
+    whole: LocatorMaps  # of the whole picture
+    zoomed: LocatorMaps  # that `located` was read from; `whole` unless that shows a small, confident grasp

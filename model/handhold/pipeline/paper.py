@@ -14,9 +14,10 @@ from handhold.geometry.transforms import MIRROR, mirrored_pose
 from handhold.modeling.paper.config import ASPECT, DEPTH_REACH, LIXELS, SIZE
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Picture, box_around
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
-from handhold.pipeline.hand import chance_near
+from handhold.pipeline.hand import joint_confidence
 from handhold.results import Side
 
 LEAST_SIDE = 120 / 615  # at unit depth: 64 pixels of a squeezed frame of either data set
@@ -61,6 +62,7 @@ class PaperEstimator:
         templates, guide_templates = list(bundle.templates.values()), list(guide.templates.values())
         self._regressor, self._templates = bundle.hand.regressor, templates
         self._guide, self._guide_templates = CompactEstimator.from_bundle(guide), guide_templates
+        self._hand_config = load_config(bundle).hand
         ours = {template.name: number for number, template in enumerate(templates)}
         self._from_guide = {n: ours[known.name] for n, known in enumerate(guide_templates) if known.name in ours}
         self._to_guide = {number: guides for guides, number in self._from_guide.items()}
@@ -112,7 +114,7 @@ class PaperEstimator:
         vertices, joints = (from_lixels(points, matrix, depth) for points in (lixels, self._regressor @ lixels))
         lixel_size = np.r_[SIZE * depth / matrix.diagonal()[:2], 2 * DEPTH_REACH] / LIXELS
         spread = np.abs(self._regressor) @ np.linalg.norm(found["spread"] * lixel_size, axis=1)
-        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, chance_near(spread))
+        hand = HandEstimate(side, 1.0, vertices @ turn, joints @ turn, joint_confidence(spread, self._hand_config))
         if number is None:
             return Estimate(hand, None)
         pose = found["rotation"].astype(float), found["translation"] + joints[0] * depth / joints[0, 2]

@@ -1,6 +1,7 @@
 """Sizes that the compact network, its training and its serving agree on. Imports no PyTorch."""
 
 LOCATOR_SIZE, HAND_SIZE, OBJECT_SIZE = 192, 224, 160  # input sides in pixels
+LOCATOR_STRIDE = 8  # pixels in a cell of its maps
 PATCHES = 64  # surface patches of each object
 HAND_MARGIN, OBJECT_MARGIN = 1.35, 1.2  # a crop's half side, in radii of what it shows
 PADDING = 0  # the value of pixels outside the image

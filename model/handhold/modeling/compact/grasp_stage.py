@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from handhold.geometry.depth import fuse_depths
 from handhold.modeling.compact.hand_stage import HandStage
 from handhold.modeling.compact.object_stage import ObjectStage
 from handhold.modeling.layers.refiner import Nodes, Refiner, RefinerConfig, sample_at
@@ -46,18 +47,6 @@ class Grasp(NamedTuple):
     joined_translation: Tensor
 
 
-def join_depths(pair: Pair, hand_range: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Factors (B,) for the hand's and the object's depths, and by how much (log) the estimates disagreed.
-
-    Three estimates constrain two depths: the hand's size, the object's size, and how far behind the hand the object
-    looks. Each gives way in proportion to its variance.
-    """
-    gap = (pair.object_translation.norm(dim=1) / hand_range).log() - pair.hand_reach * pair.hand_tan
-    hand, held = (2 * pair.hand_depth_error).exp(), (2 * pair.object_depth_error).exp()
-    total = hand + held + (pair.hand_reach_error.exp() * pair.hand_tan).square()
-    return (gap * hand / total).exp(), (-gap * held / total).exp(), gap
-
-
 class GraspStage(nn.Module):
     templates: Tensor
     template_normals: Tensor
@@ -91,7 +80,11 @@ class GraspStage(nn.Module):
         full_precision = torch.autocast(pair.hand_tan.device.type, enabled=False)
         with full_precision:
             joints = self.regressor @ pair.hand_vertices
-            hand_factor, object_factor, gap = join_depths(pair, joints.mean(1).norm(dim=1))
+            range_ratio = pair.object_translation.norm(dim=1) / joints.mean(1).norm(dim=1)
+            log_errors = pair.hand_depth_error, pair.object_depth_error, pair.hand_reach_error
+            hand_factor, object_factor, gap, _ = fuse_depths(
+                torch, range_ratio, pair.hand_reach, pair.hand_tan, *log_errors
+            )
             vertices = pair.hand_vertices * hand_factor[:, None, None]
             translation = pair.object_translation * object_factor[:, None]
             template, to_hand = pick(self.templates), pair.object_to_hand.mT
