@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from scipy.special import expit, logit
 from transformers import Dinov2Config, Dinov2Model
-from typer.testing import CliRunner
 
 from handhold import Predictor
 from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipped_folder
@@ -19,14 +18,12 @@ from handhold.modeling.weights import packed, read_weights, unpacked
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import gather, read_votes
-from handhold.training import checkpoint
 from handhold.training.everyday import steps
 from handhold.training.everyday.calibration import Outcome, fit_logistic
 from handhold.training.everyday.hand_maps import map_targets
 from handhold.training.everyday.labels import FIRST_HAND, HandLabel, LabelledPicture, similarity, split
 from handhold.training.everyday.pseudo_labels import Labeller
-from handhold.training.fit import fit
-from handhold_app.cli import app
+from support.commands import handhold
 from support.example import EXAMPLE, PLACES
 
 IMAGE = load_image(EXAMPLE)
@@ -113,34 +110,6 @@ def test_packed_weights_are_a_quarter_the_size_and_within_half_a_step():
     assert ((restored["a.weight"] - state["a.weight"]).abs() <= state["a.weight"].abs().amax(1, True) / 253).all()
 
 
-def test_a_killed_fit_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("handhold.training.fit.SAVE_SECONDS", 0)
-    path, weights = tmp_path / "run.safetensors", []
-
-    def run(last_step):
-        layer = torch.nn.Linear(1, 1)
-
-        def losses(_):
-            if len(weights) == last_step:
-                raise KeyboardInterrupt
-            weights.append(layer.weight.item())
-            return {"error": (layer.weight - 5).square().sum()}
-
-        with pytest.raises(KeyboardInterrupt):
-            fit(layer, losses, 1, {layer.weight: 1.0}, 10, path)
-
-    run(5)
-    saved = checkpoint.load(path)[0]["weight"].item()
-    run(8)
-    assert weights[0] < saved == weights[6] and checkpoint.load(path)[1].steps == 7
-
-
-def run(*words):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0
-    return result.output
-
-
 def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_path, monkeypatch):
     rng, labels = np.random.default_rng(0), tmp_path / "labels"
     for source in ("mine/desk", "mine/kept", "rooms"):
@@ -155,17 +124,17 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     common = ["--material", material, "--hold-out", "kept"]
     sizes = ["--renders", 8, "--collages", 8, "--minutes", 0.001, "--backbone", tmp_path / "tiny"]
     command = ["label", tmp_path / "mine", "--no-hands", tmp_path / "rooms", *common, *sizes, "-o", labels]
-    assert "notes.txt" in run(*command)
+    assert "notes.txt" in handhold(*command)
     training, held_out = split(labels / steps.PICTURES, ["kept"])
     assert (len(training), len(held_out)) == (10, 1) and (labels / steps.SHEETS / "mine_desk.jpg").is_file()
     written = {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
-    run(*command)
+    handhold(*command)
     assert written == {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
 
     # The other stages' graphs take a minute to export, which the training tests cover.
     monkeypatch.setattr(steps, "export", lambda _, base, output: shutil.copytree(base, output))
     lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--crops", 8]
-    assert "object.confidence" in run("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
+    assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
     assert load_config(bundle) != load_config(shipped) and bundle.manifest.version != shipped.manifest.version
     assert "verify.int8.onnx" in shipped.manifest.files.keys() - bundle.manifest.files.keys()

@@ -1,4 +1,5 @@
-import json
+"""Training by epochs: the paper's network, and the compact one on data sets."""
+
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +10,6 @@ import torch
 from safetensors.torch import load_file
 from scipy.ndimage import center_of_mass
 from scipy.spatial import KDTree
-from typer.testing import CliRunner
 
 from handhold import ModelError, Predictor
 from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
@@ -24,27 +24,19 @@ from handhold.pipeline.paper import from_lixels
 from handhold.published_symmetries import published_turns
 from handhold.synthetic.scenes.layout import GRASP
 from handhold.synthetic.scenes.parts import FIRST_THING
+from handhold.training import checkpoint
 from handhold.training.checkpoint import CHECKPOINT_FILE
-from handhold.training.epochs.fine_tune import as_scenes
-from handhold.training.epochs.grasp_frames import GraspFrame
-from handhold.training.epochs.meshes import Meshes
-from handhold.training.epochs.plan import EpochPlan
-from handhold.training.epochs.source import Source
+from handhold.training.compact.batches import as_scenes
+from handhold.training.frames import GraspFrame, Meshes, Source
+from handhold.training.loop import Step
 from handhold.training.paper.batches import make_batch
-from handhold.training.paper.learner import PaperLearner, new_network
-from handhold.training.paper.objective import PaperObjective, corner_loss
-from handhold_app.cli import app
-from support.dataset_trees import HAND, NAME, TEMPLATES, write_dexycb, write_ho3d, write_mano
+from handhold.training.paper.losses import PaperLosses, corner_loss
+from handhold.training.paper.trainer import PaperTrainer, new_network
+from support.commands import handhold, log_of
+from support.dataset_trees import HAND, NAME, TEMPLATES
 
 CPU = torch.device("cpu")
 NARROW = ["--config", "paper", "--width", 4, "--batch-size", 4, "--device", "cpu"]
-
-
-@pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("data")
-    write_ho3d(root / "ho3d", frames=8), write_dexycb(root / "dexycb"), write_mano(root / "mano.pkl")
-    return root
 
 
 @pytest.fixture(scope="module")
@@ -76,16 +68,6 @@ def overfitted(root):
 
 def ho3d(root):
     return ["--data", root / "ho3d", "--mano", root / "mano.pkl"]
-
-
-def handhold(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
-
-
-def log_of(run):
-    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
 
 
 def dotted(grasp, side="right"):
@@ -149,18 +131,12 @@ def test_the_network_runs_in_bfloat16_only_where_that_is_fast(grasp, monkeypatch
     network, types = new_network(HAND, [TEMPLATES[NAME]], 4).eval(), []
     network.hand_encoder.conv1.register_forward_hook(lambda _, __, output: types.append(output.dtype))
     with torch.no_grad():
-        PaperObjective(network, Meshes(HAND, [TEMPLATES[NAME]]))(make_batch([replace(grasp, number=0)], False, CPU))
+        PaperLosses(network, Meshes(HAND, [TEMPLATES[NAME]]))(make_batch([replace(grasp, number=0)], False, CPU))
     assert types == [expected]
 
 
-def test_the_schedule_is_the_papers(tmp_path):
-    plan = EpochPlan("paper", tmp_path)
-    assert [plan.rate_at(epoch / plan.epochs) for epoch in (0, 9.9, 10, 19.9, 20, 24.9)] == [1, 1, 0.1, 0.1, 0.01, 0.01]
-
-
 def test_an_epoch_holds_every_frame_once_and_its_scenes(root):
-    plan = EpochPlan("paper", root, data=(root / "ho3d", root / "dexycb"), scenes=5)
-    source = Source(plan, ManoModel.load(root / "mano.pkl"), TEMPLATES, None)
+    source = Source([root / "ho3d", root / "dexycb"], 5, ManoModel.load(root / "mano.pkl"), TEMPLATES, 0)
     (first, scenes), (second, _) = source.draw(0, 25), source.draw(25, 25)
     first, second = ([grasp.frame.name for grasp in epoch] for epoch in (first, second))
     assert (source.size, scenes, len(set(first))) == (25, 5, 8 + 12)
@@ -230,13 +206,15 @@ def test_two_processes_average_their_gradients(root, tmp_path):
     subprocess.run([*torchrun, "-m", "handhold_app", "train", *map(str, arguments)], check=True)
     assert [(line["steps"], line["samples"]) for line in log_of(tmp_path)] == [(1, 8)]
 
-    plan, mano = EpochPlan("paper", tmp_path, (root / "ho3d",), overfit=8, width=4), ManoModel.load(root / "mano.pkl")
-    source, moments = Source(plan, mano, TEMPLATES, None), []
-    for rank in range(2):
-        torch.manual_seed(plan.seed)
-        learner = PaperLearner(plan, replace(HAND, regressor=mano.regressor), TEMPLATES, None)
-        learner.learn(*source.draw(4 * rank, 4), 1)
-        moments.append(learner.state()["adam.0.exp_avg"])
+    mano, templates, moments = ManoModel.load(root / "mano.pkl"), list(TEMPLATES.values()), []
+    source, hand = Source([root / "ho3d"], 0, mano, TEMPLATES, 0), replace(HAND, regressor=mano.regressor)
+    source.keep_only(8, None)
+    for half in range(2):
+        torch.manual_seed(0)
+        model = PaperLosses(new_network(hand, templates, 4), Meshes(hand, templates))
+        trainer = PaperTrainer(model, source, None, 4, augment=False)
+        trainer.learn(Step(half, 0.0, 1.0, np.random.default_rng(0)))
+        moments.append(trainer.state()["adam.0.exp_avg"])
     together = load_file(tmp_path / CHECKPOINT_FILE)["adam.0.exp_avg"]
     assert (together - sum(moments) / 2).norm() < 0.2 * (together - moments[0]).norm()
 
@@ -260,28 +238,12 @@ def test_a_frame_becomes_a_scene_for_the_compact_network(grasp):
     assert np.hypot(*center_of_mass((part == FIRST_THING) & (patch == largest))[::-1] - pixel(centre)) < 40
 
 
-def test_the_compact_network_is_fine_tuned_and_resumed(root, material, tmp_path):
-    arguments = [
-        *ho3d(root),
-        "--scenes",
-        2,
-        "--material",
-        material,
-        "--variety",
-        8,
-        "--batch-size",
-        8,
-        "--device",
-        "cpu",
-    ]
-    for steps in (1, 2):
-        handhold("train", *arguments, "--steps", steps, "-o", tmp_path)
-    first, second = log_of(tmp_path)
-    assert second["samples"] == first["samples"] + 8 > 16
-    before, after = (
-        load_file(folder / WEIGHTS_FILE)["network.hand.whole.weight"] for folder in (shipped_folder(), tmp_path)
-    )
-    assert 0 < (after - before).abs().max() < 0.01
+def test_the_compact_network_is_fine_tuned_on_a_data_set(root, material, tmp_path):
+    mix = [*ho3d(root), "--scenes", 2, "--material", material, "--variety", 8]
+    handhold("train", *mix, "--batch-size", 4, "--device", "cpu", "--steps", 1, "-o", tmp_path)
+    (before, shipped), (after, tuned) = (checkpoint.load(run / WEIGHTS_FILE) for run in (shipped_folder(), tmp_path))
+    assert tuned.samples == shipped.samples + 4
+    assert 0 < (after["network.hand.whole.bias"] - before["network.hand.whole.bias"]).abs().max() < 2e-4
 
 
 def test_mistakes_are_explained(root, overfitted, tmp_path):

@@ -32,24 +32,27 @@ def _predict_rows(bundle: Bundle, source: Path, kind: str, count: int, folder: P
 
 
 def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]:
+    import numpy as np
     import torch
 
+    from handhold.modeling.compact.network import CompactNetwork
     from handhold.synthetic.scenes.layout import lay_out
     from handhold.synthetic.scenes.library import Library
     from handhold.synthetic.scenes.render import render
-    from handhold.training.batches import draw_batch
-    from handhold.training.loop import make_objective
-    from handhold.training.pool import ScenePool
-    from handhold.training.start import set_training
-    from handhold.training.step import Step
+    from handhold.training.compact.batches import ScenePool, draw_batch
+    from handhold.training.compact.losses import with_losses
+    from handhold.training.compact.trainer import CompactTrainer
+    from handhold.training.loop import Step
+    from handhold.training.runs import load_meshes
 
     library = Library(material, torch.device("cpu"), 64)
-    pool, objective = ScenePool(library, BATCH, 1), make_objective(meshes, library, ablation=False)
     yield _row("Rendering scenes", SCENES, lambda: [render(library, lay_out(library, 4)) for _ in range(SCENES // 4)])
-    set_training(objective)
-    step, batch = Step(objective), draw_batch(pool.scenes, library, BATCH)
-    step(batch)
-    yield _row(f"Training all stages, in steps of {BATCH}", STEPS * BATCH, lambda: [step(batch) for _ in range(STEPS)])
+    hand, templates = load_meshes(meshes, library.names)
+    model = with_losses(CompactNetwork(len(templates)), hand, list(templates.values()), library)
+    batch = draw_batch(ScenePool(library, BATCH, 1).scenes, library, BATCH)
+    learn = partial(CompactTrainer(model, lambda _: batch, BATCH).learn, Step(0, 0.0, 0.0, np.random.default_rng(0)))
+    learn()
+    yield _row(f"Training all stages, in steps of {BATCH}", STEPS * BATCH, lambda: [learn() for _ in range(STEPS)])
 
 
 def offline(bundle: Bundle, images: Sequence[Path], video: Path | None, material: Path | None) -> Iterator[str]:

@@ -5,20 +5,15 @@ import sys
 import typer
 
 from handhold.errors import HandholdError
-from handhold_app.cli.add_object import add_object
 from handhold_app.cli.bench import bench
-from handhold_app.cli.build_hand import build_hand
-from handhold_app.cli.build_material import build_material
-from handhold_app.cli.build_objects import build_objects
+from handhold_app.cli.build import build_hand, build_material, build_objects, import_checkpoint
 from handhold_app.cli.evaluate import evaluate
-from handhold_app.cli.everyday import label, train_detection
 from handhold_app.cli.export import export
-from handhold_app.cli.import_checkpoint import import_checkpoint
 from handhold_app.cli.predict.command import predict
 from handhold_app.cli.quantize import quantize
 from handhold_app.cli.serve import serve
 from handhold_app.cli.study import study
-from handhold_app.cli.train import train
+from handhold_app.cli.train import add_object, label, train, train_detection
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)

@@ -1,10 +1,16 @@
-"""`handhold train`: train a network, or resume."""
+"""The commands that train: `train`, `label`, `train-detection` and `add-object`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
+
+from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold_app.engine.logs import show_steps
+
+Material = Annotated[Path, Option(help="What `handhold build-material` wrote.")]
+_HOLD_OUT = "The name of a folder of photographs that nothing learns from, kept for calibration. Repeatable."
 
 
 def _by_epochs(text: str, least: int | None = None) -> Any:
@@ -20,7 +26,7 @@ def train(
     output: Annotated[
         Path, Option("--output", "-o", file_okay=False, help="The run's folder. A run there is resumed.")
     ],
-    material: Annotated[Path, Option(help="What `handhold build-material` wrote.")] = Path("material"),
+    material: Material = Path("material"),
     config: Annotated[Literal["compact", "paper"], Option(help="The shipped network, or the full one.")] = "compact",
     steps: Annotated[
         int | None, Option(min=1, help="End after this many steps. Default: 25000, or the epochs.")
@@ -28,6 +34,7 @@ def train(
     minutes: Annotated[float, Option(min=0.01, help="Or after this long, if that is sooner.")] = float("inf"),
     batch_size: Annotated[int | None, Option(min=4, help="Crops in a step. Default: 128; 24 by epochs.")] = None,
     rate: Annotated[float, Option(min=0, help="A factor on the learning rates.")] = 1.0,
+    average: Annotated[float, Option(min=0, max=1, help="Average the weights over this last share of the run.")] = 0,
     start_from: Annotated[Path | None, Option(help="A bundle or run whose weights to start from.")] = None,
     meshes: Annotated[
         Path | None, Option(help="A folder with hand.npz and objects.npz. Default: those of --start-from, or shipped.")
@@ -50,15 +57,15 @@ def train(
     """Train on scenes that are rendered as it goes, or on data sets. After a kill, the same command carries on."""
     import torch
 
+    from handhold.training import recipes
+
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     common: dict[str, Any] = {"material": material, "output": output, "rate": rate, "start_from": start_from}
     common |= {"variety": variety, "seed": seed, "device": device, "save_seconds": save_seconds}
+    common["averaged_share"] = average
     by_epochs: dict[str, Any] = {"mano": mano, "scenes": scenes, "epochs": epochs, "overfit": overfit, "width": width}
     if config == "paper" or data:
-        from handhold.training.epochs.loop import train_by_epochs
-        from handhold.training.epochs.plan import EpochPlan
-
         _refuse(
             {"minutes": minutes < float("inf"), "meshes": meshes, "ablation": ablation, "hand-only": hand_only},
             "Not for a run by epochs.",
@@ -66,17 +73,89 @@ def train(
         _refuse({"width": width and (config != "paper" or start_from)}, "Only for a new paper network.")
         by_epochs["batch_size"] = batch_size
         chosen = {name: value for name, value in by_epochs.items() if value is not None}
-        progress = train_by_epochs(EpochPlan(config, data=tuple(data or ()), steps=steps, **common, **chosen))
+        plan = recipes.EpochPlan(config=config, data=tuple(data or ()), steps=steps, **common, **chosen)
+        progress = recipes.train_by_epochs(plan)
     else:
-        from handhold.training.loop import Plan, tune_hand
-        from handhold.training.loop import train as run
-
         _refuse(by_epochs, "Only with --config paper or --data.")
         _refuse(
             {"hand-only": hand_only and not (start_from and minutes < float("inf"))}, "Give --start-from and --minutes."
         )
         _refuse({"steps": hand_only and steps, "batch-size": hand_only and batch_size}, "Not with --hand-only.")
         length: dict[str, Any] = {"steps": steps or 25_000, "minutes": minutes, "batch_size": batch_size or 128}
-        plan = Plan(meshes=meshes, ablation=ablation, **length, **common)
-        progress = tune_hand(plan) if hand_only else run(plan)
+        recipe = recipes.fine_tune_hand if hand_only else recipes.train_on_scenes
+        progress = recipe(recipes.ScenePlan(meshes=meshes, ablation=ablation, **length, **common))
     typer.echo(f"{progress.steps} steps, {progress.samples} samples in all. Next: handhold export {output} -o BUNDLE")
+
+
+def label(
+    photos: Annotated[list[Path], Argument(exists=True, file_okay=False, help="Folders of photographs, at any depth.")],
+    no_hands: Annotated[
+        list[Path], Option(exists=True, file_okay=False, help="A folder of photographs that show no hand. Repeatable.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", file_okay=False, help="Work there is resumed.")],
+    material: Material = Path("material"),
+    hold_out: Annotated[list[str] | None, Option(help=_HOLD_OUT)] = None,
+    backbone: Annotated[str, Option(help="A DINOv2 model's name or folder.")] = "facebook/dinov2-small",
+    renders: Annotated[int, Option(min=8, help="Scenes to render.")] = 8000,
+    collages: Annotated[int, Option(min=8, help="For the teacher to learn from; each takes 0.7 MB on disk.")] = 5120,
+    minutes: Annotated[float, Option(min=0.001, help="Of each of the teacher's two rounds.")] = 3,
+) -> None:
+    """Train the teacher, and label the hands in photographs with it and with MediaPipe."""
+    from handhold.training.everyday import steps
+
+    names = [folder.resolve().name for folder in (*photos, *no_hands)]
+    if len({*names, "renders"}) <= len(names):
+        raise typer.BadParameter("Labels are filed by folder name, so give each folder its own, and not `renders`.")
+    show_steps()
+    plan = steps.Labelling(photos, no_hands, hold_out or (), material, backbone, renders, collages, minutes)
+    steps.label(plan, output)
+    typer.echo(f"Look at {output / steps.SHEETS}. Next: handhold train-detection {output}")
+
+
+def train_detection(
+    labels: Annotated[Path, Argument(exists=True, file_okay=False, help="What `handhold label` wrote.")],
+    hold_out: Annotated[list[str], Option(help=_HOLD_OUT)],
+    output: Annotated[Path, Option("--output", "-o", file_okay=False, help="The run's folder. It is resumed.")],
+    material: Material = Path("material"),
+    model: Annotated[Path | None, Option(help="The bundle to start from. Default: shipped.")] = None,
+    mediapipe: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="The wheel of mediapipe 0.10.21, to start afresh.")
+    ] = None,
+    detector_minutes: Annotated[float, Option(min=0.001)] = 55,
+    verifier_minutes: Annotated[float, Option(min=0.001)] = 7,
+    crops: Annotated[int, Option(min=8, help="For the verifier to learn from; each takes 65 kB on disk.")] = 100_000,
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Train the hand detector and the verifier on labelled photographs, and calibrate them on the held-out ones."""
+    from handhold.training.everyday import steps
+
+    show_steps()
+    plan = steps.DetectionPlan(labels, hold_out, material, mediapipe, detector_minutes, verifier_minutes, crops, device)
+    typer.echo(steps.train_detection(plan, Bundle.open(model or shipped_folder()), output))
+    typer.echo(f"Next: handhold serve --model {output / 'bundle'}")
+
+
+def add_object(
+    mesh: Annotated[Path, Argument(exists=True, dir_okay=False, help="A coloured GLB, OBJ or PLY scan.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", file_okay=False, help="The new bundle's folder. Default: model-NAME.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The object's name. Default: the file's.")] = None,
+    units: Annotated[Literal["m", "cm", "mm", "in"], Option(help="Of the scan's coordinates.")] = "m",
+    model: Annotated[Path | None, Option(help="The bundle to add to. Default: the shipped one.")] = None,
+    minutes: Annotated[float, Option(min=0.01, help="Of training. The rest takes about two more.")] = 15,
+    backgrounds: Annotated[
+        Path | None, Option(exists=True, file_okay=False, help="JPEG photographs of your rooms, without the object.")
+    ] = None,
+) -> None:
+    """Make a template, grasps and scenes from a scan, fine-tune, and write a new bundle with a report."""
+    import torch
+
+    from handhold.training.add_object import bundles
+
+    show_steps()
+    name = name or "_".join(mesh.stem.split())
+    output, device = output or Path(f"model-{name}"), "cuda" if torch.cuda.is_available() else "cpu"
+    addition = bundles.Addition(mesh, name, units, minutes, backgrounds=backgrounds, device=device)
+    typer.echo(bundles.add_object(addition, Bundle.open(model or shipped_folder()), output))
+    typer.echo(f"Serve it with: handhold serve --model {output}")

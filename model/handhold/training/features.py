@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,14 +19,21 @@ from handhold.training.optimizer import has_bfloat16
 
 BATCH, CHUNK = 8, 256  # samples that are made at once, and that share a file
 Samples = dict[str, Tensor]  # the first axis counts the samples
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+def with_folded_norms(module: _Module) -> _Module:
+    """A copy for inference alone."""
+    copy = deepcopy(module).eval()
+    for unit in [part for part in copy.modules() if isinstance(part, ConvNorm)]:
+        unit.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
+        unit.add_module("norm", nn.Identity())
+    return copy.requires_grad_(False)
 
 
 def frozen(encoder: MobileEncoder) -> MobileEncoder:
-    """A copy for inference alone: its norms are folded, and it is in bfloat16 where that is quick."""
-    copy = deepcopy(encoder).eval()
-    for unit in [module for module in copy.modules() if isinstance(module, ConvNorm)]:
-        unit.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
-        unit.add_module("norm", nn.Identity())
+    """A copy with folded norms, in bfloat16 where that is quick."""
+    copy = with_folded_norms(encoder)
     dtype = torch.bfloat16 if has_bfloat16(copy.mean.device) else torch.float32
     return copy.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 

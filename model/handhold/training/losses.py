@@ -1,8 +1,22 @@
-"""The paper's losses, and their plain companions. Each returns one value for each sample."""
+"""The losses that several models share. Each returns one value for each sample."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+
+Terms = dict[str, Tensor]  # a step's losses, which are summed, and its metrics, which are only logged
+METRICS = ("_mm", "_deg")  # how the metrics' names end
+LABEL_SMOOTHING = 0.002  # keeps a logit under about 6
+LEAST_LOG_ERROR = -7  # a predicted error of under a millimetre would make the likelihood's gradient explode
+
+
+def backward(terms: Terms) -> None:
+    torch.autograd.backward([value for name, value in terms.items() if not name.endswith(METRICS)])
+
+
+def smoothed_binary_entropy(logits: Tensor, truth: Tensor) -> Tensor:
+    smoothed = truth.expand_as(logits) * (1 - 2 * LABEL_SMOOTHING) + LABEL_SMOOTHING
+    return binary_cross_entropy_with_logits(logits, smoothed, reduction="none")
 
 
 def length(vectors: Tensor) -> Tensor:
@@ -46,4 +60,5 @@ def lixel_cross_entropy(logits: Tensor, places: Tensor, truth: Tensor) -> Tensor
 
 def error_likelihood(error: Tensor, log_expected: Tensor) -> Tensor:
     """Teaches `log_expected` the size of `error`, by the Laplace likelihood, and leaves the estimate alone."""
-    return error.detach().abs() * (-log_expected).clamp(max=7).exp() + log_expected.clamp(min=-7)
+    log_expected = log_expected.clamp(min=LEAST_LOG_ERROR)
+    return error.detach().abs() * (-log_expected).exp() + log_expected

@@ -23,10 +23,10 @@ from handhold.synthetic.assets.material import copy_backgrounds
 from handhold.synthetic.assets.objects import make_template
 from handhold.synthetic.scenes.library import Library
 from handhold.training import checkpoint
+from handhold.training.add_object.fine_tuning import fine_tuned_copy
 from handhold.training.add_object.material import write_material
 from handhold.training.add_object.report import report
 from handhold.training.add_object.scan import read_scan
-from handhold.training.add_object.tuning import tuned_copy
 from handhold.training.checkpoint import Progress
 
 REPORT_FILE = "report.md"
@@ -91,7 +91,7 @@ def add_object(addition: Addition, base: Bundle, output: Path) -> str:
         _log.info("4/6 Training for %g minutes on the %s", addition.minutes, addition.device.upper())
         library = Library(material, torch.device(addition.device), VARIETY)
         start, hand = load_network(base.folder / WEIGHTS_FILE), HandModel.load(base.folder / HAND_FILE)
-        network, samples = tuned_copy(start, hand, centred, library, 60 * addition.minutes)
+        network, samples = fine_tuned_copy(start, hand, centred, library, addition.minutes, material / "run")
         _log.info("5/6 Writing the bundle to %s", output)
         _write(base, network, samples, [*known.values(), template], output)
         _log.info("6/6 Measuring it on %d new grasps", addition.held_out)

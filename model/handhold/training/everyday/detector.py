@@ -11,7 +11,7 @@ from handhold.modeling.compact.detector import HandDetector
 from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Collages
 from handhold.training.everyday.hand_maps import as_images, map_losses, map_targets
-from handhold.training.fit import fit
+from handhold.training.loop import Schedule, fit
 
 BATCH = 24
 SIZES = (160, 160, DETECTOR_SIZE)  # of the collages: smaller ones show as many hands for less work
@@ -43,4 +43,4 @@ def train_detector(detector: HandDetector, collages: Collages, minutes: float, p
         return map_losses(detector(as_images([picture.pixels for picture in pictures]).to(device)), targets.to(device))
 
     detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return fit(detector, losses, BATCH, _rates(detector), minutes, path)
+    return fit(detector, losses, BATCH, _rates(detector), Schedule(minutes=minutes), path)

@@ -15,13 +15,12 @@ from handhold.modeling.compact.config import OBJECT_SIZE
 from handhold.modeling.compact.object_stage import ObjectStage
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import cell_places
-from handhold.training.batches import object_batch
+from handhold.training.compact.batches import ScenePool, object_batch
 from handhold.training.crops import cut
 from handhold.training.everyday.collages import Collages, log_uniform
 from handhold.training.everyday.labels import similarity
 from handhold.training.features import FeatureCache, Samples, frozen
-from handhold.training.fit import fit
-from handhold.training.pool import ScenePool
+from handhold.training.loop import Schedule, fit
 
 BATCH = 256
 MIX = (0.75, 0.1, 0.0, 0.15)  # grasps, reaching hands, bare hands, things alone
@@ -65,6 +64,13 @@ def train_names(
         return {"name": cross_entropy(logits, batch["name"].long())}
 
     cache = FeatureCache(folder / "features", make, crops)
-    fit(change, losses, BATCH, dict.fromkeys(change.parameters(), 1.0), minutes, folder / "none.safetensors")
+    fit(
+        change,
+        losses,
+        BATCH,
+        dict.fromkeys(change.parameters(), 1.0),
+        Schedule(minutes=minutes),
+        folder / "none.safetensors",
+    )
     stage.names.weight.data[none] += change.weight.data[0]
     stage.names.bias.data[none] += change.bias.data[0]

@@ -12,7 +12,7 @@ from handhold.training.everyday.collages import Collages
 from handhold.training.everyday.hand_maps import as_images, coverage, map_losses, map_targets
 from handhold.training.everyday.labels import ARM, DOUBTFUL, FIRST_HAND, HELD, LabelledPicture
 from handhold.training.features import FeatureCache
-from handhold.training.fit import fit
+from handhold.training.loop import Schedule, fit
 
 SIZE, BATCH = 16 * PATCH, 24
 
@@ -43,5 +43,5 @@ def train_teacher(backbone: Backbone, collages: Collages, samples: int, minutes:
 
     cache = FeatureCache(path.with_name("features"), make, samples)
     head = TeacherHead(cache.draw(np.random.default_rng(), 1)["tokens"].shape[1])
-    fit(head, losses, BATCH, dict.fromkeys(head.parameters(), 1.0), minutes, path)
+    fit(head, losses, BATCH, dict.fromkeys(head.parameters(), 1.0), Schedule(minutes=minutes), path)
     return head

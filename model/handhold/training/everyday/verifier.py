@@ -26,7 +26,7 @@ from handhold.training.everyday.collages import Collages, degraded, log_uniform,
 from handhold.training.everyday.hand_maps import as_images
 from handhold.training.everyday.labels import ARM, HandLabel, LabelledPicture, similarity
 from handhold.training.features import FeatureCache, Samples, frozen
-from handhold.training.fit import fit
+from handhold.training.loop import Schedule, fit
 from handhold.training.losses import masked_mean
 from handhold.training.optimizer import has_bfloat16
 
@@ -140,4 +140,4 @@ def train_verifier(
 
     cache = FeatureCache(folder / "features", make, samples)
     rates = {weights: 0.5 for name, weights in head.named_parameters() if not name.startswith("landmarks.")}
-    return fit(head, losses, BATCH, rates, minutes, folder / "head.safetensors")
+    return fit(head, losses, BATCH, rates, Schedule(minutes=minutes), folder / "head.safetensors")

@@ -14,7 +14,7 @@ from handhold.modeling.paper.config import SIZE
 from handhold.pipeline.crops import Picture, box_around
 from handhold.pipeline.paper import crop_matrix, squared, to_lixels, whole_box
 from handhold.synthetic.scenes.chance import uniform
-from handhold.training.epochs.grasp_frames import GraspFrame
+from handhold.training.frames import GraspFrame
 
 SCALE, ROLL, ROLLED_SHARE, COLOUR = 0.25, np.pi / 2, 0.6, 0.2
 

@@ -1,7 +1,8 @@
-"""Training batches for the compact network's stages. Every batch of one size has the same shapes."""
+"""Batches for the compact network's stages, cut from scenes. Every batch of one size has the same shapes."""
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,15 +16,42 @@ from handhold.modeling.compact.config import (
     WRONG_SIDE_SHARE,
 )
 from handhold.modeling.layers.rotations import from_small_turn
+from handhold.pipeline.crops import Circle, Picture
 from handhold.synthetic.scenes.chance import chance, log_uniform, uniform
-from handhold.synthetic.scenes.layout import BARE, EMPTY, PHOTO, REACH, THING
+from handhold.synthetic.scenes.layout import BARE, EMPTY, GRASP, MIX, PHOTO, REACH, THING, THINGS, lay_out
 from handhold.synthetic.scenes.library import Library
-from handhold.synthetic.scenes.parts import FIRST_THING, HAND
+from handhold.synthetic.scenes.parts import FIRST_THING, HAND, NOTHING
 from handhold.synthetic.scenes.raster import cell_places
-from handhold.synthetic.scenes.render import Scenes
+from handhold.synthetic.scenes.render import SCENE_SIZE, Scenes, render
 from handhold.training.crops import circle, covered, cut, cut_labels, hand_circle, on_plane, view_grid, view_rotation
+from handhold.training.frames import HAND_VERTICES, GraspFrame, Meshes, Source
 
-LEAST_VISIBLE = 0.002  # share of a scene
+LEAST_VISIBLE = 0.002  # share of a scene; a hand or thing that shows less is not cropped
+LEAST_HAND_CELLS = 2  # of the locator's maps; of a hand on fewer, either answer is fair
+REUSE = 4  # crops that each encoder takes of a scene, on average
+RENDERED_BATCHES, POOLED_RENDERS = 2, 96  # batches of scenes in one render; renders in the pool
+FRAME_MARGINS = (1.0, 1.7)  # half the side of a frame's scene, in radii of the hand and the object together
+
+
+class ScenePool:
+    """Holds up to `chunks` renders of `chunk` scenes; a new render replaces the oldest."""
+
+    def __init__(self, library: Library, chunk: int, chunks: int, mix: tuple[float, ...] = MIX) -> None:
+        self.library, self.chunk, self.chunks, self._mix = library, chunk, chunks, mix
+        first = render(library, lay_out(library, chunk, mix)).tensors()
+        self._store = Scenes(*(torch.cat([t, t.new_zeros(chunk * (chunks - 1), *t.shape[1:])]) for t in first))
+        self.renders = 1
+
+    def renew(self) -> None:
+        start = self.renders % self.chunks * self.chunk
+        fresh = render(self.library, lay_out(self.library, self.chunk, self._mix))
+        for kept, new in zip(self._store.tensors(), fresh.tensors(), strict=True):
+            kept[start : start + self.chunk] = new
+        self.renders += 1
+
+    @property
+    def scenes(self) -> Scenes:
+        return self._store[: min(self.renders, self.chunks) * self.chunk]
 
 
 class LocatorBatch(NamedTuple):
@@ -112,7 +140,7 @@ def _locator_batch(scenes: Scenes, library: Library) -> LocatorBatch:
     return LocatorBatch(
         cut(scenes.image, grid(LOCATOR_SIZE)),
         has_hand,
-        ~has_hand | (hand.sum((1, 2)) >= 2),
+        ~has_hand | (hand.sum((1, 2)) >= LEAST_HAND_CELLS),
         torch.where(has_thing, scenes.shape[:, 0].clamp(max=none), none),
         torch.where(has_thing, handled.any(2).any(1), (scenes.kind != PHOTO) | (scenes.visible[:, 1] == 0)),
         hand,
@@ -198,3 +226,62 @@ def draw_batch(scenes: Scenes, library: Library, size: int) -> Batch:
         hand_batch(scenes[hands], size // 4),
         object_batch(scenes[things], library),
     )
+
+
+def as_scenes(grasps: list[GraspFrame], meshes: Meshes, patch_centres: Tensor) -> Scenes:
+    """Each frame as a camera that looks at its grasp would see it. Pixel labels are drawn from the meshes."""
+    rows = []
+    for grasp, margin in zip(grasps, torch.empty(len(grasps)).uniform_(*FRAME_MARGINS).tolist(), strict=True):
+        picture = Picture(grasp.frame.image, grasp.frame.intrinsics)
+        view = picture.view_of(Circle.around(picture.project(np.vstack([grasp.points, grasp.object_vertices]))), margin)
+        solids = (grasp.points @ view.rotation.T, view.rotation @ grasp.rotation, view.rotation @ grasp.translation)
+        rows.append((picture.crop(view, SCENE_SIZE), grasp.frame.side == "left", grasp.number, view.tan, *solids))
+    image, left, number, *floats = (
+        torch.tensor(np.stack(c), device=patch_centres.device) for c in zip(*rows, strict=True)
+    )
+    tan, points, rotation, translation = (tensor.float() for tensor in floats)
+
+    both = torch.cat([points[:, 21:], meshes.posed(number, rotation, translation)], 1)
+    pixels = (on_plane(both) / tan[:, None, None] + 1) * (SCENE_SIZE / 2) - 0.5
+    seen = meshes.seen_vertices(pixels, both[..., 2:], number, SCENE_SIZE)
+    part = torch.where(seen >= HAND_VERTICES, FIRST_THING, torch.where(seen >= 0, HAND, NOTHING))
+    patches = torch.cdist(meshes.vertices[number], patch_centres[number]).argmin(2)
+    patch = patches.gather(1, (seen - HAND_VERTICES).clamp(min=0).flatten(1)).view_as(seen)
+    return Scenes(
+        image.permute(0, 3, 1, 2),
+        torch.stack([part, patch], 1).byte(),
+        torch.stack([(part == label).float().mean((1, 2)) for label in (HAND, FIRST_THING)], 1),
+        tan,
+        torch.full_like(number, GRASP),
+        left,
+        points[:, 21:],
+        points[:, :21],
+        *(torch.stack([thing] * THINGS, 1) for thing in (number, rotation, translation)),  # only the first is drawn
+    )
+
+
+class SceneBatches:
+    """Batches from a pool of rendered scenes, which is renewed as they are drawn."""
+
+    def __init__(self, library: Library, size: int) -> None:
+        self._pool, self._size = ScenePool(library, RENDERED_BATCHES * size, POOLED_RENDERS), size
+
+    def __call__(self, step: int) -> Batch:
+        if step % (RENDERED_BATCHES * REUSE) == 0:
+            self._pool.renew()
+        return draw_batch(self._pool.scenes, self._pool.library, self._size)
+
+
+class FrameBatches:
+    """Batches of an epoch's labelled frames, which become scenes, and of its fresh scenes."""
+
+    def __init__(self, source: Source, library: Library, meshes: Meshes, patch_centres: Tensor, size: int) -> None:
+        self._source, self._library, self._size = source, library, size
+        self._meshes, self._patch_centres = meshes, patch_centres
+
+    def __call__(self, step: int) -> Batch:
+        frames, scenes = self._source.draw(step * self._size, self._size)
+        parts = [as_scenes(frames, self._meshes, self._patch_centres)] if frames else []
+        parts += [render(self._library, lay_out(self._library, scenes))] if scenes else []
+        joined = Scenes(*map(torch.cat, zip(*(part.tensors() for part in parts), strict=True)))
+        return draw_batch(joined, self._library, self._size)

@@ -1,21 +1,24 @@
 """Fine-tune copies of the object and grasp stages for one object. The stages of the other objects never change."""
 
-import torch
+from pathlib import Path
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
-from handhold.modeling.compact.network import GEOMETRY, CompactNetwork, set_meshes
+from handhold.modeling.compact.network import GEOMETRY, CompactNetwork
 from handhold.synthetic.scenes.layout import GRASP, REACH, THING
 from handhold.synthetic.scenes.library import Library
-from handhold.training.objective import Objective
-from handhold.training.tuning import Recipe, tune
+from handhold.training.compact.fine_tuning import FineTuner, FineTuning
+from handhold.training.compact.losses import with_losses
+from handhold.training.loop import RunFiles, Schedule, TrainingLoop
 
 _MIX = tuple({GRASP: 0.82, REACH: 0.12, THING: 0.06}.get(kind, 0.0) for kind in range(THING + 1))
-RECIPE = Recipe("object", _MIX, fresh=4, frozen=3, rate=0.6, refinement_rate=0.25, refinement_from=0.6, new_norms=True)
+OBJECT_TUNING = FineTuning(
+    "object", _MIX, fresh=4, frozen=3, rate=0.6, refinement_rate=0.25, refinement_from=0.6, new_norms=True
+)
 
 
-def tuned_copy(
-    base: CompactNetwork, hand: HandModel, template: Template, library: Library, seconds: float
+def fine_tuned_copy(
+    base: CompactNetwork, hand: HandModel, template: Template, library: Library, minutes: float, run: Path
 ) -> tuple[CompactNetwork, int]:
     """A network for `template` alone, which is centred and the one object of `library`, and the crops that it saw."""
     network = CompactNetwork(1)
@@ -23,9 +26,6 @@ def tuned_copy(
     state["object.identity.weight"] = state["object.identity.weight"].mean(1, keepdim=True)
     ours = network.state_dict()
     network.load_state_dict({k: value for k, value in state.items() if value.shape == ours[k].shape}, strict=False)
-    set_meshes(network.grasp, hand, [template])
-    network.object.patch_centres[:] = library.shapes.patch_centres[:1]
-    objective = Objective(network, torch.tensor(hand.faces).long(), ablation=False)
-    objective.to(library.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    samples = tune(objective, library, RECIPE, seconds)
-    return network.cpu(), samples
+    trainer = FineTuner(with_losses(network, hand, [template], library), library, OBJECT_TUNING)
+    progress = TrainingLoop(trainer, Schedule(minutes=minutes), RunFiles.in_folder(run)).run()
+    return network.cpu(), progress.samples

@@ -1,40 +1,41 @@
-"""What the compact network is trained to do: every loss of every stage, and figures to watch."""
+"""The losses and metrics of every stage of the compact network."""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+from torch.nn.functional import cross_entropy, one_hot
 
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
 from handhold.modeling.compact.hand_stage import HandLixels, RoughHand, unproject
 from handhold.modeling.compact.locator import Located
-from handhold.modeling.compact.network import CompactNetwork
+from handhold.modeling.compact.network import CompactNetwork, set_meshes
 from handhold.modeling.compact.object_stage import RoughObject
-from handhold.training.batches import HandBatch, LocatorBatch, ObjectBatch
+from handhold.synthetic.scenes.library import Library
+from handhold.training.compact.batches import HandBatch, LocatorBatch, ObjectBatch
 from handhold.training.crops import on_plane
 from handhold.training.losses import (
+    Terms,
     error_likelihood,
     length,
     lixel_cross_entropy,
     masked_mean,
     mesh_losses,
     silhouette_loss,
+    smoothed_binary_entropy,
 )
-from handhold.training.optimizer import has_bfloat16
+from handhold.training.optimizer import mixed_precision
 
-Terms = dict[str, Tensor]  # names that end in "_mm" or "_deg" are only reported; the rest are summed
-FIGURES = ("_mm", "_deg")
-
-
-def _binary(logits: Tensor, truth: Tensor) -> Tensor:
-    return binary_cross_entropy_with_logits(logits, truth.expand_as(logits) * 0.996 + 0.002, reduction="none")
+TOUCHING = 0.008  # metres between the nearest vertices of hand and object, which lie about this far apart on each
+FULL_WEIGHT_CELLS = 3  # a thing on fewer cells of the locator's maps is too small to count fully
 
 
 def _over_cells(values: Tensor, cells: Tensor) -> Tensor:
     """The mean over images of the mean over their `cells`, so that small things count as much as large ones."""
     counts = cells.sum((1, 2))
-    return masked_mean(torch.where(cells, values, 0).sum((1, 2)) / counts.clamp(min=3), counts > 0)
+    return masked_mean(torch.where(cells, values, 0).sum((1, 2)) / counts.clamp(min=FULL_WEIGHT_CELLS), counts > 0)
 
 
 def _circle_error(circles: Tensor, truth: Tensor) -> Tensor:
@@ -46,14 +47,19 @@ def locator_terms(found: Located, batch: LocatorBatch) -> Terms:
     names = cross_entropy(found.name_cells, batch.name_cells, reduction="none")
     handled_name = cross_entropy(found.handled_name, batch.handled_name, reduction="none", label_smoothing=0.01)
     return {
-        "locate_present": masked_mean(_binary(found.hand_present, batch.hand_present), batch.hand_certain),
+        "locate_present": masked_mean(
+            smoothed_binary_entropy(found.hand_present, batch.hand_present), batch.hand_certain
+        ),
         "locate_name": 0.5 * masked_mean(handled_name, batch.handled_certain),
         "locate_cells": 4
         * (
-            _binary(found.hand_cells[:, 0], batch.hand_cells) + _binary(found.handled_cells[:, 0], batch.handled_cells)
+            smoothed_binary_entropy(found.hand_cells[:, 0], batch.hand_cells)
+            + smoothed_binary_entropy(found.handled_cells[:, 0], batch.handled_cells)
         ).mean(),
         "locate_cell_names": 1.5 * names.mean() + 0.2 * _over_cells(names, batch.thing_cells),
-        "locate_side": _over_cells(_binary(found.hand_cells[:, 1], batch.right[:, None, None]), batch.hand_cells),
+        "locate_side": _over_cells(
+            smoothed_binary_entropy(found.hand_cells[:, 1], batch.right[:, None, None]), batch.hand_cells
+        ),
         "locate_hand": _over_cells(_circle_error(found.hand_circles, batch.hand_circles), batch.hand_cells),
         "locate_object": _over_cells(_circle_error(found.object_circles, batch.object_circles), batch.thing_cells),
     }
@@ -63,8 +69,11 @@ def _from_wrist(points: Tensor, joints: Tensor) -> Tensor:
     return points - joints[:, :1]
 
 
-class Objective(nn.Module):
-    """With `ablation`, a second refinement stage without attention learns from the same rough results."""
+class CompactLosses(nn.Module):
+    """The network with its losses.
+
+    With `ablation`, a second refinement stage without attention learns from the same rough results.
+    """
 
     faces: Tensor
     shared_joints: Tensor
@@ -102,8 +111,8 @@ class Objective(nn.Module):
         )
         reach = reach_error.abs() + 0.1 * error_likelihood(reach_error, rough.reach_error)
         return {
-            "hand_present": 0.5 * _binary(rough.present, batch.present).mean(),
-            "hand_side": masked_mean(_binary(rough.right, batch.right), batch.present),
+            "hand_present": 0.5 * smoothed_binary_entropy(rough.present, batch.present).mean(),
+            "hand_side": masked_mean(smoothed_binary_entropy(rough.right, batch.right), batch.present),
             "hand_joints": 8 * masked_mean(joint_errors.mean((1, 2)), solid),
             "hand_vertices": 12 * masked_mean(error[:, 21:].mean((1, 2)), solid),
             "hand_bins": 0.15 * masked_mean(torch.as_tensor(bins), solid),
@@ -167,9 +176,9 @@ class Objective(nn.Module):
         between = (posed - true_object) @ pair.object_to_hand.mT - (grasp.vertices - true_vertices).mean(
             1, keepdim=True
         )
-        touching = torch.cdist(true_vertices, true_object @ pair.object_to_hand.mT).amin((1, 2)) < 0.008
+        touching = torch.cdist(true_vertices, true_object @ pair.object_to_hand.mT).amin((1, 2)) < TOUCHING
         return {
-            f"{name}_touching": 0.3 * _binary(grasp.touching, touching).mean(),
+            f"{name}_touching": 0.3 * smoothed_binary_entropy(grasp.touching, touching).mean(),
             f"{name}_hand": 25 * (joints + vertices) + 50 * length(centred).mean() + 8 * drift.mean(),
             f"{name}_mesh": 0.7 * lean.mean() + 100 * stretch.mean(),
             f"{name}_object": 20 * (points + length(between).mean()) + 2 * object_drift.mean(),
@@ -180,10 +189,6 @@ class Objective(nn.Module):
             "joined_object_mm": 1000 * before[2],
         }
 
-    def _mixed(self) -> torch.autocast:
-        device = self.faces.device
-        return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device), cache_enabled=False)
-
     def stages(self) -> dict[str, nn.Module]:
         """The parts that learn. No gradient passes from one to another."""
         network = self.network
@@ -191,19 +196,19 @@ class Objective(nn.Module):
         return stages if self.ablation is None else stages | {"ablation": self.ablation}
 
     def locator(self, batch: LocatorBatch) -> Terms:
-        with self._mixed():
+        with mixed_precision(self.faces.device):
             found = self.network.locator(batch.image)
         return locator_terms(found, batch)
 
     def hand(self, batch: HandBatch) -> tuple[Terms, RoughHand]:
-        with self._mixed():
+        with mixed_precision(self.faces.device):
             rough, lixels = self.network.hand(batch.image, batch.tan)
         return self._hand_terms(rough, lixels, batch), rough
 
     def object(self, batch: ObjectBatch) -> tuple[Terms, RoughObject]:
         objects = len(self.network.grasp.templates)
         told = 1e4 * one_hot(batch.name, objects + 1)[:, :objects]
-        with self._mixed():
+        with mixed_precision(self.faces.device):
             rough = self.network.object(batch.image, batch.tan, told, batch.guess)
         return self._object_terms(rough, batch), rough
 
@@ -220,6 +225,17 @@ class Objective(nn.Module):
             hands.view @ things.view.mT,
         ]
         pair = Pair(*(value[:paired].detach() for value in rough))
-        with self._mixed():
+        with mixed_precision(self.faces.device):
             grasp = self.stages()[name](pair)
         return self._grasp_terms(name, grasp, pair, hands, things)
+
+
+def with_losses(
+    network: CompactNetwork, hand: HandModel, templates: list[Template], library: Library, ablation: bool = False
+) -> CompactLosses:
+    """Give `network` its meshes and its losses, on the library's device. `templates` are the library's objects."""
+    model = CompactLosses(network, torch.tensor(hand.faces).long(), ablation)
+    for stage in [network.grasp] + ([] if model.ablation is None else [model.ablation]):
+        set_meshes(stage, hand, templates)
+    network.object.patch_centres[:] = library.shapes.patch_centres[: len(templates)]
+    return model.to(library.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]

@@ -6,9 +6,9 @@ from torch.nn.functional import cross_entropy
 
 from handhold.modeling.paper.config import DEPTH_REACH, LIXELS, SIZE
 from handhold.modeling.paper.network import PaperNetwork
-from handhold.training.epochs.meshes import HAND_VERTICES, Meshes
-from handhold.training.losses import length, mesh_losses, silhouette_loss
-from handhold.training.optimizer import has_bfloat16
+from handhold.training.frames import HAND_VERTICES, Meshes
+from handhold.training.losses import Terms, length, mesh_losses, silhouette_loss
+from handhold.training.optimizer import mixed_precision
 from handhold.training.paper.batches import PaperBatch
 
 NEAREST = 0.05  # metres; keeps an untrained object's projection finite
@@ -37,8 +37,8 @@ def corner_loss(
     return least, rotations[torch.arange(len(best)), best]
 
 
-class PaperObjective(nn.Module):
-    """Gives terms to sum, and figures whose names end in "_mm". Only the network runs in bfloat16, where it is fast."""
+class PaperLosses(nn.Module):
+    """The network with its losses. Only the network runs in bfloat16, where it is fast."""
 
     def __init__(self, network: PaperNetwork, meshes: Meshes) -> None:
         super().__init__()
@@ -51,9 +51,9 @@ class PaperObjective(nn.Module):
         seen = self.meshes.seen_vertices(project(points, batch.matrix), points[..., 2:], batch.number, SIZE)
         return (seen >= HAND_VERTICES).long()
 
-    def forward(self, batch: PaperBatch) -> dict[str, Tensor]:
+    def forward(self, batch: PaperBatch) -> Terms:
         network, meshes, mask = self.network, self.meshes, self._true_mask(batch)
-        with torch.autocast(batch.image.device.type, torch.bfloat16, enabled=has_bfloat16(batch.image.device)):
+        with mixed_precision(batch.image.device):
             image, hand, held = network.encode(batch.image)
             found = network.decode(image, hand, held, batch.number)
             joints, mask_logits = network.joint_head(hand.layer4)[0], network.mask_head(held)
