@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from handhold import images
 from handhold.errors import InputError
@@ -214,6 +214,22 @@ def test_a_large_png_is_not_copied_on_its_way_out_of_pillow(monkeypatch, mode):
 
 def test_a_dark_picture_of_eight_bits_stays_dark():
     assert np.array_equal(load_image(encode(PHOTO // 8)), PHOTO // 8)
+
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
+def test_a_colour_profile_is_applied(format):
+    red_for_blue = SRGB.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    quality = {} if format == "TIFF" else {"quality": 95}
+    data = encode(PHOTO[..., ::-1], format, icc_profile=red_for_blue, **quality)
+    assert_looks_like(load_image(data), PHOTO, 2)
+
+
+@pytest.mark.parametrize("profile", [SRGB, SRGB[:200], b"not a profile"], ids=["srgb", "cut off", "text"])
+def test_an_srgb_or_broken_profile_changes_nothing(profile):
+    assert np.array_equal(load_image(encode(IMAGE, icc_profile=profile)), PHOTO)
 
 
 def test_transparent_parts_become_white():

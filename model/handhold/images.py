@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +25,7 @@ MAX_PIXELS = 100_000_000
 BAND_PIXELS = 2**21  # a larger image is converted in bands of this size, so that the copies on the way stay small
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
 SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
+SAME_COLOUR_LEVELS = 2  # of 255; the many variants of the sRGB profile differ by this much, and need no conversion
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
@@ -55,8 +57,8 @@ def load_image(source: ImageSource) -> Pixels:
     """The (H, W, 3) RGB pixels of a path, a file's bytes, an array or a PIL image, after its EXIF rotation.
 
     Arrays are grey, RGB or RGBA, channels last: uint8, uint16, or floats from 0 to 1. Transparent parts become white,
-    and an animation gives its first frame. 16-bit samples are taken to have the fewest of `SAMPLE_BITS` that hold
-    them all. The result may be read-only, or the very array that was passed in.
+    a colour profile is applied, and an animation gives its first frame. 16-bit samples are taken to have the fewest of
+    `SAMPLE_BITS` that hold them all. The result may be read-only, or the very array that was passed in.
     """
     return load_photo(source, reduced=False).pixels
 
@@ -177,7 +179,8 @@ def _from_pil(image: Image.Image, data: bytes = b"", reduced: bool = False) -> P
     exif = _exif(image)
     if data:
         image.close()  # Frees Pillow's copy of the pixels before another is made.
-    return Photo(_upright(_from_array(samples), orientation), halvings, data if halvings else b"", exif)
+    samples = _in_srgb(_from_array(samples), image.info.get("icc_profile"))
+    return Photo(_upright(samples, orientation), halvings, data if halvings else b"", exif)
 
 
 def _decode_with_pillow(image: Image.Image) -> NDArray[Any]:
@@ -231,6 +234,26 @@ def _decode_jpeg(data: bytes, width: int, height: int) -> NDArray[Any] | None:
         if "premature end" in str(error).lower():
             raise
         return None
+
+
+def _in_srgb(pixels: Pixels, profile: object) -> Pixels:
+    """Phones save in Display P3 and editors in Adobe RGB or ProPhoto, whose numbers look faded if taken as sRGB."""
+    transform = _transform_to_srgb(profile) if isinstance(profile, bytes) else None
+    if transform is None:
+        return pixels
+    return _in_bands(lambda rows: np.asarray(transform.apply(Image.fromarray(pixels[rows]))), *pixels.shape[:2])
+
+
+@lru_cache(maxsize=4)
+def _transform_to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
+    """None if the ICC profile is sRGB already, is not for RGB, or is broken, for the pixels are still good then."""
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    colours = np.mgrid[0:256:51, 0:256:51, 0:256:51].reshape(3, 1, -1).T
+    converted = np.asarray(transform.apply(Image.fromarray(colours.astype(np.uint8))))
+    return transform if np.abs(converted - colours).max() > SAME_COLOUR_LEVELS else None
 
 
 def _upright(pixels: Pixels, orientation: object) -> Pixels:
