@@ -13,15 +13,17 @@ from typer.testing import CliRunner
 from handhold import Predictor
 from handhold.bundle.templates import Template
 from handhold.datasets import open_dataset
-from handhold.datasets.frames import Frame
+from handhold.datasets.frames import BoxedHand, BoxLabels, Frame
 from handhold.evaluation import metrics
 from handhold.evaluation.protocol import predict_frames
 from handhold.evaluation.scoring import Scorer
+from handhold.evaluation.tracking import steadiness
 from handhold.formats import to_dict
 from handhold.geometry.contact import Surface
-from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
+from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 from handhold_app.cli import app
 from support import SHARED
+from support.clips import record
 from support.dataset_trees import (
     HAND,
     INTRINSICS,
@@ -34,10 +36,12 @@ from support.dataset_trees import (
     write_ho3d,
     write_mano,
 )
+from support.example import EXAMPLE, IMAGE, PLACES, SIDE, TRUTH
 
 VERTICES, JOINTS, TRANSLATION = truth(0)
 FRAME = Frame("a", None, INTRINSICS, "right", NAME, ROTATION, TRANSLATION, JOINTS[0], JOINTS, VERTICES)
 EMPTY = Prediction(ModelInfo("known", "1"), Camera(640, 480, INTRINSICS, False), None, None, None)
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the photographs and scripts in ../shared")
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,8 @@ def answer(move=lambda points: points, turn=(0, 0, 0), shift=(0, 0, 0), name=NAM
     """The truth, with the hand's points moved, and the object turned in its own frame and shifted."""
     rotation, translation = ROTATION @ Rotation.from_rotvec(turn).as_matrix(), TRANSLATION + shift
     hand = Hand("right", 1, move(JOINTS), None, None, None, move(VERTICES), HAND.faces, "open")
-    held = HeldObject(name, 1, rotation, translation, TEMPLATES[name].vertices @ rotation.T + translation, None)
+    template = TEMPLATES[name]
+    held = HeldObject(name, 1, rotation, translation, template.vertices @ rotation.T + translation, template.faces)
     return replace(EMPTY, hand=hand, object=held)
 
 
@@ -105,10 +110,61 @@ def test_mssd_forgives_only_symmetries(scorer):
     assert drill["object_mssd"] == drill["object_mssd_published"] == pytest.approx(1000 * 2**0.5 * reach, rel=1e-5)
 
 
+def test_only_round_objects_may_turn_freely_from_the_wrist(scorer):
+    def error(name):
+        return scorer(replace(FRAME, object=name), answer(turn=(0, 0, np.pi / 2), name=name))["mssd_from_wrist"]
+
+    assert error("002_master_chef_can") < 3 and error(NAME) > 50
+
+
+def test_a_surface_is_scored_from_the_wrist_whatever_its_name(scorer):
+    def error(prediction):
+        return scorer(FRAME, replace(prediction, object=replace(prediction.object, name=None)))["surface_from_wrist"]
+
+    shift = np.array([0, 0.03, 0])
+    assert error(answer(lambda points: points + shift, shift=shift)) == pytest.approx(0, abs=0.01)
+    assert 8 < error(answer(shift=shift)) < 30
+
+
+def test_contact_counts_only_if_it_is_shallow(scorer):
+    def scores(touching, depth):
+        contact = Contact(True, 0.005, 0, depth, 0, 0, np.zeros(1, int), {})
+        return scorer.headline(replace(FRAME, touching=touching), replace(answer(), contact=contact))
+
+    assert (scores(True, 0.009)["contact_found"], scores(True, 0.011)["contact_found"]) == (1, 0)
+    assert (scores(False, 0.009)["false_contact"], scores(False, 0.009)["max_penetration"]) == pytest.approx((1, 9))
+
+
+def test_everyday_hands_are_matched_one_to_one(scorer):
+    def hand(x):
+        return replace(answer().hand, joints_2d=np.linspace((x, 0), (x + 100, 100), 21))
+
+    def label(x, **known):
+        return BoxedHand(np.array([x, 0, x + 100, 100]), **known)
+
+    joints = hand(0).joints_2d + np.repeat([9, 11, np.nan], 7)[:, None] * [1, 0]
+    hands = [label(0, side="left", joints_2d=joints, holding=False), label(10), label(200, hard=True), label(460)]
+    others = [Interaction(hand(x), None, None) for x in (200, 400)]  # the last overlaps its label by only 0.25
+    prediction = replace(answer(), hand=hand(0), others=others)
+    assert scorer(replace(FRAME, boxes=BoxLabels(hands)), prediction) == {
+        "hands_found": [1, 0, 0],
+        "false_hands": [0, 0, 1],
+        "side_right": [0],
+        "joints_near": [0.5],
+        "false_held": [0],
+        "false_names": [1],
+    }
+    assert scorer(replace(FRAME, boxes=BoxLabels([], shows_known_object=True)), prediction) == {"false_hands": [1]}
+    assert "false_hands" not in scorer(replace(FRAME, boxes=BoxLabels(hands, complete=False)), prediction)
+
+
 def test_a_miss_counts_as_the_cap_and_has_no_other_error(scorer):
     assert scorer(FRAME, EMPTY) == {
         "hand_found": 0,
         "object_named": 0,
+        "side_right": 0,
+        "mssd_from_wrist": 150,
+        "surface_from_wrist": 60,
         "joints_aligned": 30,
         "joints_from_wrist": 80,
         "wrist": 200,
@@ -130,6 +186,7 @@ def test_penetration_is_the_mean_depth_over_all_vertices_read_from_a_grid():
     assert 0 < depth(0.0505) < 0.001  # just outside, next to a node that is inside
 
 
+@pytest.mark.slow
 def test_ho3d_gives_tables_json_a_sheet_and_the_challenges_zip(tmp_path):
     root, output = write_ho3d(tmp_path / "ho3d", frames=3), tmp_path / "out"
     text = run(root, "-o", output)
@@ -146,6 +203,7 @@ def test_ho3d_gives_tables_json_a_sheet_and_the_challenges_zip(tmp_path):
     np.testing.assert_allclose(joints[:, 0, 2], [-0.72, -0.71, -0.7], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_dexycb_with_mano_gives_mesh_errors(tmp_path):
     text = run(write_dexycb(tmp_path / "dexycb"), "--mano", write_mano(tmp_path / "mano.pkl"), "-o", tmp_path / "out")
     assert "12.7" in text and "ArtiBoost" not in text
@@ -153,29 +211,77 @@ def test_dexycb_with_mano_gives_mesh_errors(tmp_path):
     assert counts["mesh_error"] == counts["f15_pa"] == counts["object_camera_corners"] == 2
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the photographs and score.py in ../shared")
-@pytest.mark.parametrize("hints", [False, True])
-def test_it_agrees_with_the_scoring_script(tmp_path, hints):
-    specification = importlib.util.spec_from_file_location("score", SHARED / "tools/score.py")
-    script, predictor = importlib.util.module_from_spec(specification), Predictor()
+@pytest.mark.slow
+def test_a_folder_of_folders_gets_one_table_and_sides_are_asked_in_a_mirror_too(tmp_path):
+    joints = {"joints": TRUTH["joints"], "intrinsics": TRUTH["intrinsics"], "side": TRUTH["side"]}
+    box = [*PLACES.min(0), *PLACES.max(0)]
+    for name, label in {"grasps": joints, "everyday": {"hands": [{"box": box, "side": TRUTH["side"]}]}}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "labels.jsonl").write_text(json.dumps(label | {"image": str(EXAMPLE)}))
+    text = run(tmp_path, "-o", tmp_path / "out")
+    for row in ("|  | everyday | grasps |", "| `hands_found` | 1.000 | – |", "| `side_right` | 1.000 | 1.000 |"):
+        assert row in text
+    assert json.loads((tmp_path / "out/grasps/results.json").read_text())["all"]["counts"]["side_right"] == 2
+
+
+def test_steadiness_counts_jitter_in_mm_and_never_across_a_gap():
+    shaking = [answer(lambda points, x=x: points + np.array([x, 0, 0])) for x in (0, 0.001, 0, 0.001)]
+    left = replace(shaking[0], hand=replace(answer(lambda points: points + 1).hand, side="left"))
+    assert steadiness([*shaking, EMPTY, left]) == [6, 5, 2, 1, "2.0"]
+    assert steadiness([EMPTY]) == [1, 0, 0, 0, "–"]
+
+
+@pytest.mark.slow
+def test_a_video_is_scored_with_and_without_tracking(tmp_path):
+    frames = [np.roll(IMAGE, step, 1)[: SIDE // 2 * 2, : SIDE // 2 * 2] for step in (0, 2, 0, 2, 0)]
+    *_, alone, tracked = (line.split(" | ") for line in run(record(tmp_path / "clip.mp4", frames)).splitlines())
+    assert tracked[:5] == ["| Tracked", "5", "5", "1", "1"]
+    assert float(tracked[5].strip(" |")) < float(alone[5].strip(" |"))
+
+
+def script_and_sample(name, source, strides, folder):
+    """An independent scoring script, and a part of each of its sets in `folder`."""
+    specification = importlib.util.spec_from_file_location(name, SHARED / f"tools/{name}.py")
+    script = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(script)
+    for subset, stride in strides.items():
+        lines = (SHARED / source / subset / "labels.jsonl").read_text().splitlines()[::stride]
+        labels = [label | {"image": str(SHARED / source / subset / label["image"])} for label in map(json.loads, lines)]
+        (folder / subset).mkdir()
+        (folder / subset / "labels.jsonl").write_text("\n".join(map(json.dumps, labels)))
+    return script
+
+
+def assert_same_figures(script, predict, folder):
+    """Returns the metrics that were compared."""
+    compared = set()
+    for path in folder.glob("out/*/results.json"):
+        ours = json.loads(path.read_text())["all"]["means"]
+        theirs = script.score_folder(folder / path.parent.name, predict)
+        del theirs["photos"]
+        assert {name: ours[name] for name in theirs} == pytest.approx(theirs, abs=0.002, rel=0.001), path
+        compared.update(theirs)
+    return compared
+
+
+@pytest.mark.slow
+@needs_shared
+def test_it_agrees_with_the_script_for_grasps(tmp_path):
+    strides = {"dexycb": 30, "ho3d": 40, "bare_hands": 50, "no_hand": 4, "reaching": 6}
+    script, predictor = script_and_sample("score", "photos", strides, tmp_path), Predictor()
 
     def predict(photo, label):
-        told = {"object": label["object"] or "none", "hand": label["side"]} if hints else {}
+        told = {"object": label["object"] or "none", "hand": label["side"]}
         return to_dict(predictor.predict(photo, intrinsics=label["intrinsics"], **told))
 
-    sets = {"dexycb": 30, "ho3d": 30, "bare_hands": 40, "no_hand": 3}
-    for name, stride in sets.items():
-        lines = (SHARED / "photos" / name / "labels.jsonl").read_text().splitlines()[::stride]
-        labels = [label | {"image": str(SHARED / "photos" / name / label["image"])} for label in map(json.loads, lines)]
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "labels.jsonl").write_text("\n".join(map(json.dumps, labels)))
-    run(tmp_path, "-o", tmp_path / "out", "--scans", SHARED / "ycb", "--given", "names" if hints else "nothing")
-    compared = set()
-    for name in sets:
-        ours = json.loads((tmp_path / "out" / name / "results.json").read_text())["all"]["means"]
-        for metric, value in script.score_folder(tmp_path / name, predict).items():
-            if metric in ours:
-                assert ours[metric] == pytest.approx(value, abs=0.02), (name, metric)
-                compared.add(metric)
-    assert len(compared) == 8
+    run(tmp_path, "-o", tmp_path / "out", "--scans", SHARED / "ycb", "--given", "names")
+    assert len(assert_same_figures(script, predict, tmp_path)) == 13
+
+
+@pytest.mark.slow
+@needs_shared
+def test_it_agrees_with_the_script_for_everyday_photographs(tmp_path):
+    strides = {"people": 6, "no_hands": 30, "freihand": 40, "gestures": 40}
+    script, predictor = script_and_sample("score_everyday", "everyday", strides, tmp_path), Predictor()
+    run(tmp_path, "-o", tmp_path / "out")
+    assert len(assert_same_figures(script, lambda photo: to_dict(predictor.predict(photo)), tmp_path)) == 7

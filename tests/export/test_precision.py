@@ -17,7 +17,7 @@ from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.deviation import distances
 from handhold.export.editor import attributes
 from handhold.export.onnx_graphs import write_graph
-from handhold.export.quantization import lower_bundle
+from handhold.export.quantization import quantize_bundle
 from handhold.images import load_image
 from handhold.modeling.layers.mobile import InvertedResidual
 from handhold.training import checkpoint
@@ -37,12 +37,14 @@ def lower(model, precision):
 
 
 @pytest.mark.parametrize(("precision", "limit_mm"), [("float16", 1), ("int8", 4)])
+@pytest.mark.slow
 def test_the_shipped_precisions_stay_near_float32(precision, limit_mm):
     found = distances(Predictor().predict(VIEWS), lower(None, precision).predict(VIEWS))
     assert found.renamed == 0
     assert 0 < np.median(found.joints) < limit_mm and np.median(found.objects) < limit_mm
 
 
+@pytest.mark.slow
 def test_quantize_adds_precisions_and_reports_their_deviation(tmp_path):
     plain = shutil.copytree(SHIPPED.folder, tmp_path / "plain")
     Bundle.seal(plain, "compact", 1, [name for name in SHIPPED.manifest.files if name.count(".") == 1])
@@ -60,7 +62,7 @@ def test_quantize_adds_precisions_and_reports_their_deviation(tmp_path):
 @pytest.mark.parametrize("images", [VIEWS[:3], [0 * IMAGE] * 10], ids=["few", "blank"])
 def test_images_that_cannot_calibrate_are_refused(tmp_path, images):
     with pytest.raises(InputError, match="images of grasps"):
-        lower_bundle(SHIPPED, images, tmp_path / "lower")
+        quantize_bundle(SHIPPED, images, tmp_path / "lower")
     assert not (tmp_path / "lower").exists()
 
 
@@ -76,6 +78,7 @@ def exported(folder, network, function, shape):
     return onnx.load(path, load_external_data=False).graph.node
 
 
+@pytest.mark.slow
 def test_rewritten_layers_compute_the_same_and_store_no_weights(tmp_path):
     torch.manual_seed(0)
     network = nn.Sequential(nn.ConvTranspose2d(3, 5, 4, 2, 1), nn.BatchNorm2d(5), nn.ReLU(), nn.Flatten())
@@ -84,6 +87,7 @@ def test_rewritten_layers_compute_the_same_and_store_no_weights(tmp_path):
     assert "ConvTranspose" not in kinds and "BatchNormalization" not in kinds[kinds.index("Gemm") :]
 
 
+@pytest.mark.slow
 def test_the_means_of_a_transposed_convolution_are_taken_from_its_corners(tmp_path):
     torch.manual_seed(0)
     network = nn.Sequential(nn.ConvTranspose2d(3, 5, 4, 2, 1), nn.ReLU())
@@ -91,6 +95,7 @@ def test_the_means_of_a_transposed_convolution_are_taken_from_its_corners(tmp_pa
     assert [node.op_type for node in nodes].count("ReduceMean") == 8
 
 
+@pytest.mark.slow
 def test_channels_that_nothing_reads_are_left_out(tmp_path):
     torch.manual_seed(0)
     network = InvertedResidual(8, 64, 8, 3)
@@ -99,6 +104,7 @@ def test_channels_that_nothing_reads_are_left_out(tmp_path):
     assert [attributes(node)["group"] for node in nodes if node.op_type == "Conv"] == [1, 32, 1]
 
 
+@pytest.mark.slow
 def test_bound_buffers_answer_every_batch_size_with_that_batchs_results():
     graphs = {graph: BoundGraph(SHIPPED.graph_file(graph), "cpu") for graph in SHIPPED.graphs}
 

@@ -1,4 +1,4 @@
-"""`handhold evaluate`: measure a bundle on labelled images."""
+"""`handhold evaluate`: measure a bundle on labelled images, or on a video."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,9 +7,7 @@ import typer
 
 
 def evaluate(
-    data: Annotated[
-        Path, typer.Argument(exists=True, file_okay=False, help="HO3D, DexYCB, or folders with a labels.jsonl.")
-    ],
+    data: Annotated[Path, typer.Argument(exists=True, help="HO3D, DexYCB, folders with a labels.jsonl, or a video.")],
     output: Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="For the JSON and the sheet.")] = Path(
         "runs/evaluation"
     ),
@@ -19,6 +17,9 @@ def evaluate(
         Literal["nothing", "names", "all"] | None,
         typer.Option(help="What the model is told. By default all on HO3D and DexYCB, as in the paper; else nothing."),
     ] = None,
+    unnamed: Annotated[
+        bool, typer.Option("--unnamed", help="Send object=unknown, to score estimated surfaces.")
+    ] = False,
     mano: Annotated[Path | None, typer.Option(help="MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
     scans: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Measure objects on NAME.glb, not on templates.")
@@ -26,20 +27,33 @@ def evaluate(
     backend: Annotated[Literal["auto", "onnx", "torch"], typer.Option(help="What runs the network.")] = "auto",
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where it runs.")] = "auto",
 ) -> None:
-    """Print hand, object and contact metrics beside the published ones, and write them as JSON."""
+    """Print hand, object and contact metrics beside the published ones, and write them as JSON.
+
+    For a video, print how steady the answers are with and without tracking.
+    """
     from handhold import Predictor
     from handhold.datasets import open_dataset
     from handhold.datasets.mano_model import ManoModel
     from handhold.datasets.photos import LABELS_FILE
     from handhold.evaluation import benchmark
-    from handhold.evaluation.scoring import Scorer, scan_points
-    from handhold.evaluation.tables import format_report
+    from handhold.evaluation.report import format_report, side_by_side
+    from handhold.evaluation.scoring import Scorer, load_scans
 
     predictor, hand = Predictor(model, backend, device), ManoModel.load(mano) if mano else None
-    scorer = Scorer(predictor.objects, scan_points(scans) if scans else None)
+    options = {"object": "unknown"} if unnamed else {}
+    if data.is_file():
+        from handhold.evaluation.tracking import evaluate_video
+        from handhold.video import Video
+
+        typer.echo(evaluate_video(predictor, Video(data), **options))
+        return
+    reports = {}
+    scorer = Scorer(predictor.objects, load_scans(scans) if scans else None)
     inner = [] if (data / LABELS_FILE).is_file() else sorted(path.parent for path in data.glob(f"*/{LABELS_FILE}"))
     for root in inner or [data]:
         dataset, folder = open_dataset(root, split, hand, predictor.objects), output / root.relative_to(data)
         told = given or ("nothing" if dataset.kind == "photos" else "all")
-        report = benchmark.evaluate(predictor, dataset, told, scorer, folder)
+        report = reports[root.name] = benchmark.evaluate(predictor, dataset, told, scorer, folder, **options)
         typer.echo(f"# {root}\n\n{format_report(report)}\n\nWrote {folder}\n")
+    if inner:
+        typer.echo(f"# {data}\n\n{side_by_side(reports)}")

@@ -20,7 +20,7 @@ def quantize(
 ) -> None:
     """Write int8 graphs for CPUs and float16 graphs for GPUs, and measure how far they move the results."""
     from handhold.evaluation.ablations.renders import render_images
-    from handhold.export.quantization import lower_bundle
+    from handhold.export.quantization import quantize_bundle
 
     pixels = [*map(load_image, images or ()), *(render_images(material, RENDERS) if material else ())]
-    typer.echo(lower_bundle(Bundle.open(model), pixels, output))
+    typer.echo(quantize_bundle(Bundle.open(model), pixels, output))

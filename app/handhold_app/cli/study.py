@@ -1,4 +1,4 @@
-"""`handhold study`: the tables of the accuracy page."""
+"""`handhold study`: the ablations of the accuracy page."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,7 @@ def study(
     curves: Annotated[Path, Option(help="Where to draw error against confidence.")] = Path("confidence.png"),
 ) -> None:
     """Measure what each stage adds, and the effect of framing and options, on held-out renders and photographs."""
-    from handhold.evaluation.ablations.report import study as run
+    from handhold.evaluation.ablations.report import run_ablations
 
-    for piece in run(Bundle.open(model or shipped_folder()), material, grasps, photos, each, curves):
+    for piece in run_ablations(Bundle.open(model or shipped_folder()), material, grasps, photos, each, curves):
         typer.echo(piece + "\n")

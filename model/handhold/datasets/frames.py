@@ -16,6 +16,27 @@ Split = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True)
+class BoxedHand:
+    """One hand of an everyday photograph. Boxes are x0, y0, x1, y1 in pixels, and what is not labelled is None."""
+
+    box: Floats
+    side: Side | None = None
+    holding: bool | None = None
+    held_box: Floats | None = None  # around what it holds
+    joints_2d: Floats | None = None  # (21, 2), NaN where a joint is hidden
+    hard: bool = False  # tiny or mostly hidden: finding it is neither asked for nor false
+
+
+@dataclass(frozen=True)
+class BoxLabels:
+    """The labels of an everyday photograph, whose camera and depths nobody knows."""
+
+    hands: list[BoxedHand]
+    complete: bool = True  # every hand in view is listed, so any other that is reported is false
+    shows_known_object: bool = False  # something in view may rightly get a name
+
+
+@dataclass(frozen=True)
 class Frame:
     """A label that the data set does not give is None."""
 
@@ -31,6 +52,9 @@ class Frame:
     vertices: Floats | None = None  # (778, 3)
     hand_box: Floats | None = None  # (2, 2) pixels: left and top, then right and bottom
     tip_vertices: tuple[int, ...] = field(default=(), kw_only=True)  # the fingertips of `joints`, if they are not ours
+    touching: bool | None = field(default=None, kw_only=True)  # whether the hand touches the object
+    boxes: BoxLabels | None = field(default=None, kw_only=True)  # in place of all other labels; `intrinsics` is a guess
+    file: Path | None = field(default=None, kw_only=True)  # that holds `image`, with its EXIF data
 
     def joints_as_labelled(self, joints: Floats, vertices: Floats) -> Floats:
         """A predicted hand's joints (21, 3) by this frame's definition of them, given its vertices (778, 3)."""

@@ -38,6 +38,22 @@ def add_s(points: Floats, truth: Floats) -> float:
     return float(KDTree(points).query(truth)[0].mean())
 
 
+def chamfer(points: Floats, truth: Floats) -> float:
+    """The mean of `add_s` both ways, so that neither too small nor too large a surface is forgiven."""
+    return (add_s(points, truth) + add_s(truth, points)) / 2
+
+
+def iou(one: Floats, other: Floats) -> float:
+    """Intersection over union of two boxes x0, y0, x1, y1."""
+    common = np.prod((np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2])).clip(0))
+    return float(common and common / (np.prod(one[2:] - one[:2]) + np.prod(other[2:] - other[:2]) - common))
+
+
+def jitter(joints: Floats) -> Floats:
+    """The mean length (T − 2,) of the second difference of joints (T, 21, 3), which is zero for a steady motion."""
+    return np.asarray(np.linalg.norm(np.diff(joints, 2, axis=0), axis=-1).mean(1))
+
+
 def mssd(points: Floats, symmetric_truths: Floats) -> float:
     """The worst point's error, against the best of the true pose's symmetric versions (K, N, 3)."""
     return float(distances(points, symmetric_truths).max(1).min())

@@ -7,17 +7,19 @@ from typing import Literal
 from handhold.datasets.boxes import given_box
 from handhold.datasets.frames import Frame
 from handhold.predictor import Predictor
-from handhold.results import Prediction
+from handhold.results import Prediction, Side
 
 Given = Literal["nothing", "names", "all"]
 TOLD: dict[Given, str] = {
-    "nothing": "only the intrinsics",
+    "nothing": "only the intrinsics, where they are known",
     "names": "the intrinsics, the side and the object",
     "all": "the intrinsics, the side, the object, the crop and the wrist",
 }
 
 
 def _options(predictor: Predictor, frame: Frame, given: Given) -> dict[str, object]:
+    if frame.boxes:
+        return {}
     options: dict[str, object] = {"intrinsics": frame.intrinsics}
     template = predictor.objects.get(frame.object or "")
     if given != "nothing":
@@ -37,10 +39,18 @@ def _from_true_wrist(predictor: Predictor, frame: Frame, prediction: Prediction)
     return replace(prediction, object=held, contact=predictor.contact(hand, held, prediction.contact.threshold))
 
 
-def predict_frames(predictor: Predictor, frames: Sequence[Frame], given: Given) -> list[Prediction]:
-    predictions = predictor.run(
-        [predictor.prepare(frame.image, **_options(predictor, frame, given)) for frame in frames]
-    )
+def mirrored(frame: Frame) -> Frame:
+    """The frame flipped left to right, with only the labels of side and object."""
+    fx, fy, cx, cy = frame.intrinsics
+    intrinsics = (fx, fy, frame.image.shape[1] - 1 - cx, cy)
+    side: Side = "left" if frame.side == "right" else "right"
+    return Frame(frame.name, frame.image[:, ::-1].copy(), intrinsics, side, frame.object)
+
+
+def predict_frames(predictor: Predictor, frames: Sequence[Frame], given: Given, **options: object) -> list[Prediction]:
+    """`options` are those of `Predictor.predict`, and overrule what is `given`. Box labels give nothing away."""
+    jobs = [predictor.prepare(each.file or each.image, **_options(predictor, each, given) | options) for each in frames]
+    predictions = predictor.run(jobs)
     if given != "all":
         return predictions
     return [_from_true_wrist(predictor, *pair) for pair in zip(frames, predictions, strict=True)]

@@ -1,4 +1,8 @@
-"""Half precision for a GPU. Only the trunk changes: coordinates in metres and softmaxes need their digits."""
+"""Half precision for a GPU. Only the trunk changes: coordinates in metres and softmaxes need their digits.
+
+On the `hand` graph and 28 crops, ONNX Runtime's `convert_float_to_float16`, limited to the convolutions, moves the
+joints by a median of 0.41 mm, and this by 0.04 mm (both run on a CPU). It writes 10.6 MB, and this 0.1 MB.
+"""
 
 import onnx
 from onnx import TensorProto

@@ -1,4 +1,9 @@
-"""Eight-bit arithmetic for the trunk, on a CPU. Heads and geometry stay in float32."""
+"""Eight-bit arithmetic for the trunk, on a CPU. Heads and geometry stay in float32.
+
+Each channel of each map has a scale of its own, which ONNX Runtime's `quantize_static` does not offer. Given the same
+layers of the `hand` graph and 28 crops, that moves the joints of 28 others by a median of 8.5 mm, and this by 1.9 mm,
+at the same speed. It also writes 8.6 MB, with weights of its own, where this writes 0.2 MB.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

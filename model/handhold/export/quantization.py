@@ -31,7 +31,7 @@ def _examples(requests: Iterable[Request]) -> dict[str, list[Arrays]]:
     return examples
 
 
-def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
+def quantize_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
     """Write the bundle into `output`, and return a Markdown table of the deviations from float32."""
     if len(images) < LEAST_IMAGES:
         raise InputError("no_images", f"Give at least {LEAST_IMAGES} images of grasps, and better 200.")
@@ -49,16 +49,16 @@ def lower_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
         (folder / INT8_CHECK_FILE).write_bytes(overflow_check().SerializeToString())
         for graph, inputs in examples.items():
             model = onnx.load(bundle.graph_file(graph), load_external_data=False)
-            lowered = {"float16": to_float16(model)}
+            converted = {"float16": to_float16(model)}
             if graph not in SLOWER_IN_INT8:
-                lowered["int8"] = to_int8(model, inputs, folder, HEADS.get(graph, 0))
-            for precision, written in lowered.items():
+                converted["int8"] = to_int8(model, inputs, folder, HEADS.get(graph, 0))
+            for precision, written in converted.items():
                 (folder / graph_name(graph, precision)).write_bytes(written.SerializeToString())
     runs, notes = {}, []
     for precision, device in [("int8", "cpu"), ("float16", "auto")]:
         try:
-            lower = Predictor(output, "onnx", device, precision=precision)
-            runs[f"{precision} on {lower.device}"] = lower.predict(list(held_back))
+            reduced = Predictor(output, "onnx", device, precision=precision)
+            runs[f"{precision} on {reduced.device}"] = reduced.predict(list(held_back))
         except ModelError as error:
             notes.append(f"{precision} was not measured. {error}")
     return "\n\n".join([deviation_table(expected, runs), *notes])

@@ -2,6 +2,8 @@
 
 A graph holds no weights, so new weights need no new graph. Each graph carries, as its `doc_string`, a fingerprint of
 all that it was made from, and is used again only where that is the same.
+
+PyTorch's older exporter traces quicker, but is deprecated, and its `grasp` graph runs in 7.6 ms instead of 5.8.
 """
 
 import hashlib

@@ -1,1 +1,1 @@
-"""The accuracy study of a compact bundle: what each stage adds, and how it copes with framing and hints."""
+"""Ablations of a compact bundle: what each stage adds, and what framing and options change."""

@@ -1,4 +1,4 @@
-"""The study's tables, as Markdown, and its confidence curves."""
+"""The ablations' tables, as Markdown, and the confidence curves."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,48 +11,49 @@ from handhold.bundle.manifest import Bundle
 from handhold.datasets.frames import Frame
 from handhold.datasets.photos import LABELS_FILE, open_photos
 from handhold.evaluation.ablations.framings import GOOD, framings
-from handhold.evaluation.ablations.real_grasps import fit_grasps
-from handhold.evaluation.ablations.renders import SEED, render_frames
-from handhold.evaluation.ablations.tables import table
-from handhold.evaluation.ablations.trial import Trial
-from handhold.evaluation.scoring import Scores
+from handhold.evaluation.ablations.renders import SEED, fit_grasps, render_frames
+from handhold.evaluation.ablations.trial import Told, Trial, table
+from handhold.evaluation.scoring import Scores, column
 from handhold.pipeline.compact import Finish
 from handhold.synthetic.scenes.grasps import Grasps
 from handhold.synthetic.scenes.layout import GRASP, REACH
 from handhold.synthetic.scenes.library import Library
 
+FEWEST_POINTS = 20  # for a curve; fewer show only noise
+
 
 def _draw_curves(results: Mapping[str, list[Scores]], path: Path) -> None:
-    joints = [(f"confidence_{joint}", f"joint_{joint}") for joint in range(1, 21)]
     panels = {
-        "joint_confidence": joints,
-        "hand.confidence": [("hand_confidence", "joints")],
-        "object.confidence": [("object_confidence", "pose")],
+        "joint_confidence": ("joint_confidence", "joint_errors"),
+        "hand.confidence": ("hand_confidence", "joints_from_wrist"),
+        "object.confidence": ("object_confidence", "add_s"),
     }
     figure = Figure(figsize=(11, 3.2), layout="constrained")
-    for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    for axes, (title, (confidence, error)) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         for name, scores in results.items():
-            pairs = sorted(((row[a], row[b]) for row in scores for a, b in keys if a in row and b in row), reverse=True)
-            if len(pairs) >= 20:
-                kept = np.arange(1, len(pairs) + 1)
-                errors, start = np.cumsum([error for _, error in pairs]) / kept, len(pairs) // 10
-                axes.plot(kept[start:] / len(pairs), errors[start:], label=name)
+            both = [score for score in scores if confidence in score and error in score]
+            errors = column(both, error)[np.argsort(-column(both, confidence))]
+            if len(errors) >= FEWEST_POINTS:
+                kept = np.arange(1, len(errors) + 1)
+                start = len(errors) // 10  # the mean of the first few is noise
+                axes.plot(kept[start:] / len(errors), (np.cumsum(errors) / kept)[start:], label=name)
         axes.set(title=title, xlabel="share kept, most confident first", ylabel="mean error, mm", ylim=(0, None))
         axes.legend()
     figure.savefig(path, dpi=90)
 
 
 def _bone_change(whole: Sequence[Scores], cut: Sequence[Scores]) -> str:
-    bones = [f"bone_{joint}" for joint in range(1, 21)]
-    pairs = [(a, b) for a, b in zip(whole, cut, strict=True) if bones[0] in a and bones[0] in b]
-    change = np.array([[abs(b[bone] / a[bone] - 1) for bone in bones] for a, b in pairs])
+    pairs = [(a["bones"], b["bones"]) for a, b in zip(whole, cut, strict=True) if "bones" in a and "bones" in b]
+    change = np.abs([np.divide(after, before) - 1 for before, after in pairs])
     return (
         f"With a third of the hand outside, bone lengths change by {change.mean():.1%} on average, "
         f"and {(change < 0.1).mean():.0%} of bones stay within 10%."
     )
 
 
-def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path) -> Iterator[str]:
+def run_ablations(
+    bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path
+) -> Iterator[str]:
     """Yield the report piece by piece. Renders show `each` recorded grasps of every object."""
     torch.manual_seed(SEED)
     library = Library(material, torch.device("cpu"), 256, SEED)
@@ -62,7 +63,7 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
     grasps = Grasps.join([grasps, *unrecorded])
     wide = render_frames(library, grasps[torch.randperm(len(grasps))], GRASP)
     served = Trial(bundle)
-    framers = framings(served.templates)
+    framers = framings(served.objects)
     sets: dict[str, list[Frame]] = {"renders": [framers[GOOD](frame) for frame in wide]}
     for labels in sorted(photos.glob(f"*/{LABELS_FILE}")):
         frames = [read() for read in open_photos(labels.parent, "test").readers]
@@ -78,7 +79,8 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
     for name, frames in sets.items():
         yield table(
             name,
-            {version: trial(frames) for version, trial in versions.items()} | {"settled, as served": results[name]},
+            {version: trial(frames) for version, trial in versions.items()}
+            | {"collision-free, as served": results[name]},
         )
     _draw_curves(results, curves)
 
@@ -89,10 +91,10 @@ def study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: in
     }
     yield table("Framing", framed | sides)
     yield _bone_change(good, framed["a third of the hand outside"])
-    options = ("", "hand", "object", "wrist_depth")
+    options: tuple[Told, ...] = ("nothing", "hand", "object", "wrist_depth")
     yield table(
         "Told",
-        {f"{name}: {told or 'nothing'}": served(sets[name], told) for name in list(sets)[:2] for told in options},
+        {f"{name}: {told}": served(sets[name], told) for name in list(sets)[:2] for told in options},
     )
     others = {
         "reaching": render_frames(library, grasps[torch.randperm(len(grasps))[: 5 * each]], REACH),

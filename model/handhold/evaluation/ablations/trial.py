@@ -1,29 +1,37 @@
-"""Run one version of a compact bundle on frames, and measure each result."""
+"""Run one version of a compact bundle on frames, score each result, and put the scores in a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
 
-from handhold.backends import Arrays, JoinedBackend, Request, in_batches, open_backend
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle
-from handhold.bundle.templates import load_templates
+from handhold.backends import Arrays, Backend, JoinedBackend, Request, in_batches, open_backend
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.datasets.frames import Frame
 from handhold.errors import ModelError
 from handhold.evaluation import metrics
-from handhold.evaluation.scoring import CAPS, Scores
-from handhold.geometry.contact import surface_of
+from handhold.evaluation.protocol import predict_frames
+from handhold.evaluation.scoring import Scorer, Scores, column
 from handhold.geometry.skeleton import PARENTS
+from handhold.markdown import markdown
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, GraspStage, Pair
 from handhold.modeling.compact.network import set_meshes
 from handhold.modeling.weights import read_weights
-from handhold.options import Options
-from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator, Finish
-from handhold.pipeline.crops import Picture
-from handhold.pipeline.estimates import Estimate, Hints
+from handhold.predictor import Predictor
+from handhold.results import Prediction
+
+Told = Literal["nothing", "hand", "object", "wrist_depth"]
+_COLUMNS = {  # the metric, how a row sums it up, and its digits
+    "Joints": ("joints_from_wrist", np.mean, 1),
+    "Object": ("add_s_from_wrist", np.mean, 1),
+    "Pose": ("add_s", np.mean, 1),
+    "Named": ("object_named", np.mean, 2),
+    "Penetration": ("max_penetration", np.median, 1),
+    "Contact": ("in_contact", np.mean, 2),
+}
 
 
 class _WithoutAttention:
@@ -31,8 +39,14 @@ class _WithoutAttention:
 
     name, device, precision, lane = "torch", "cpu", "float32", None
 
-    def __init__(self, stage: GraspStage) -> None:
-        self._stage = stage
+    def __init__(self, bundle: Bundle) -> None:
+        state = read_weights(bundle.folder / WEIGHTS_FILE, "ablation.")
+        if not state:
+            raise ModelError(f"The model in {bundle.folder} was trained without --ablation.")
+        templates = list(bundle.templates.values())[: len(bundle.templates) - bundle.added]
+        self._stage = GraspStage(len(templates), replace(COMPACT_REFINER, attention_channels=0)).eval()
+        self._stage.load_state_dict(state, strict=False)
+        set_meshes(self._stage, bundle.hand, templates)
 
     def run(self, requests: Sequence[Request]) -> list[Arrays]:
         return in_batches(self._refine, requests)
@@ -43,64 +57,46 @@ class _WithoutAttention:
         return {name: tensor.numpy() for name, tensor in outputs._asdict().items()}
 
 
-class Trial:
-    def __init__(self, bundle: Bundle, finish: Finish = Finish.COLLISION_FREE, attention: bool = True) -> None:
-        hand, self.templates = HandModel.load(bundle.folder / HAND_FILE), load_templates(bundle.folder / OBJECTS_FILE)
-        self._names, templates = list(self.templates), list(self.templates.values())
-        self._estimator = CompactEstimator.from_bundle(bundle, finish)
-        self._backend = open_backend(bundle, "auto", "cpu")
-        if not attention:
-            state = read_weights(bundle.folder / WEIGHTS_FILE, "ablation.")
-            if not state:
-                raise ModelError(f"The model in {bundle.folder} was trained without --ablation.")
-            templates = templates[: len(templates) - bundle.added]
-            stage = GraspStage(len(templates), replace(COMPACT_REFINER, attention_channels=0)).eval()
-            stage.load_state_dict(state, strict=False)
-            set_meshes(stage, hand, templates)
-            self._backend = JoinedBackend(_WithoutAttention(stage), ["grasp"], self._backend)
+class Trial(Predictor):
+    """A predictor that stops at `finish`, perhaps without mutual attention. Call it with frames to get their scores."""
 
-    def __call__(self, frames: Iterable[Frame], told: str = "") -> list[Scores]:
-        """`told` is the option that is given its true value: "hand", "object" or "wrist_depth"."""
+    def __init__(self, bundle: Bundle, finish: Finish = Finish.COLLISION_FREE, attention: bool = True) -> None:
+        backend: Backend = open_backend(bundle, "auto", "cpu")
+        if not attention:
+            backend = JoinedBackend(_WithoutAttention(bundle), ["grasp"], backend)
+        super().__init__(bundle.folder, backend)
+        self._estimator = CompactEstimator.from_bundle(bundle, finish)
+        self._scorer = Scorer(self.objects)
+
+    def __call__(self, frames: Iterable[Frame], told: Told = "nothing") -> list[Scores]:
+        """`told` is the option that is given its true value."""
         scores = []
         for frame in frames:
-            hints = Hints(
-                side=frame.side if told == "hand" else None,
-                object_number=self._names.index(frame.object) if told == "object" and frame.object else None,
-                wrist_depth=float(frame.wrist[2]) if told == "wrist_depth" and frame.wrist is not None else None,
-            )
-            steps = self._estimator.estimate(Picture(frame.image, frame.intrinsics), hints)
-            scores.append(self._measure(frame, run_together(self._backend, [steps])[0][0]))
+            depth = None if frame.wrist is None else float(frame.wrist[2])
+            truth = {"hand": frame.side, "object": frame.object, "wrist_depth": depth}.get(told)
+            (prediction,) = predict_frames(self, [frame], "nothing", **({} if truth is None else {told: truth}))
+            scores.append(self._scorer.headline(frame, prediction) | _details(frame, prediction))
         return scores
 
-    def _measure(self, frame: Frame, estimate: Estimate) -> Scores:
-        """Millimetres and shares. A missing answer counts as its metric's cap."""
-        hand, held = estimate.hand, estimate.object
-        assert frame.joints is not None
-        scores = {"named": float((self._names[held.number] if held else None) == frame.object)}
-        scores["joints"] = CAPS["joints_from_wrist"]
-        if frame.object and frame.rotation is not None:
-            scores |= {"object": CAPS["add_s_from_wrist"], "pose": CAPS["add_s"]}
-        if not hand:
-            return scores
+
+def _details(frame: Frame, prediction: Prediction) -> Scores:
+    """What the confidence curves and the check of bone lengths need. The lists leave out the wrist."""
+    details: Scores = {"object_confidence": prediction.object.confidence} if prediction.object else {}
+    if (hand := prediction.hand) and frame.joints is not None:
         errors = 1000 * metrics.distances(hand.joints - hand.joints[0], frame.joints - frame.joints[0])
-        bones = metrics.distances(hand.joints, hand.joints[list(PARENTS)])
-        scores |= {"joints": min(scores["joints"], float(errors.mean())), "hand_confidence": hand.confidence}
-        for joint in range(1, 21):
-            scores |= {f"joint_{joint}": errors[joint], f"confidence_{joint}": hand.joint_confidence[joint]}
-            scores[f"bone_{joint}"] = bones[joint]
-        if held:
-            surface = surface_of(self.templates[self._names[held.number]])
-            distance = surface.query((hand.vertices - held.translation) @ held.rotation)[0].min()
-            scores |= {"penetration": 1000 * max(0, -distance), "contact": float(distance <= Options.contact_threshold)}
-            scores["object_confidence"] = held.confidence
-        if held and scores["named"] and frame.rotation is not None and frame.translation is not None:
-            model = self.templates[self._names[held.number]].vertices
-            ours, truth = model @ held.rotation.T + held.translation, model @ frame.rotation.T + frame.translation
-            scores["pose"] = min(scores["pose"], 1000 * metrics.add_s(ours, truth))
-            from_wrist = metrics.add_s(ours - hand.joints[0], truth - frame.joints[0])
-            scores["object"] = min(scores["object"], 1000 * from_wrist)
-        return scores
+        details |= {
+            "hand_confidence": hand.confidence,
+            "joint_confidence": hand.joint_confidence[1:].tolist(),
+            "joint_errors": errors[1:].tolist(),
+            "bones": metrics.distances(hand.joints, hand.joints[list(PARENTS)])[1:].tolist(),
+        }
+    return details
 
 
-def column(scores: list[Scores], key: str) -> np.typing.NDArray[np.float64]:
-    return np.array([row[key] for row in scores if key in row], float)
+def table(title: str, rows: Mapping[str, list[Scores]]) -> str:
+    def cells(scores: list[Scores]) -> Iterable[str]:
+        for metric, average, digits in _COLUMNS.values():
+            values = column(scores, metric)
+            yield f"{average(values):.{digits}f}" if len(values) else "–"
+
+    return markdown([title, "n", *_COLUMNS], [[name, len(scores), *cells(scores)] for name, scores in rows.items()])

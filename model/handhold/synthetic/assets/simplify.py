@@ -1,4 +1,10 @@
-"""Reduce a closed mesh to an exact number of vertices, with even triangles and few edges at each vertex."""
+"""Reduce a closed mesh to an exact number of vertices, with even triangles and few edges at each vertex.
+
+The graph layers have room for nine neighbours of a vertex, and libigl cannot bound that number. On the YCB drill and
+mug, its `qslim` stays nearer the surface (0.10 mm on average, against 0.18 here) in half the time. But it gives up to
+ten neighbours, and slivers: the worst triangle's quality is 0.04, against 0.31. Its `decimate` gives eleven, and lies
+0.55 mm off.
+"""
 
 import heapq
 

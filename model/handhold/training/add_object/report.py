@@ -10,8 +10,7 @@ from handhold.bundle.templates import Template
 from handhold.datasets.frames import Frame
 from handhold.evaluation.ablations.framings import GOOD, framings
 from handhold.evaluation.ablations.renders import SEED, render_frames
-from handhold.evaluation.ablations.tables import table
-from handhold.evaluation.ablations.trial import Trial
+from handhold.evaluation.ablations.trial import Trial, table
 from handhold.synthetic.scenes.grasps import Grasps
 from handhold.synthetic.scenes.layout import GRASP
 from handhold.synthetic.scenes.library import Library
