@@ -110,6 +110,24 @@ def test_mssd_forgives_only_symmetries(scorer):
     assert drill["object_mssd"] == drill["object_mssd_published"] == pytest.approx(1000 * 2**0.5 * reach, rel=1e-5)
 
 
+def test_mssd_turns_an_object_about_its_own_axis_and_not_about_the_origin(scorer):
+    pairs = [(name, move) for name, template in TEMPLATES.items() for move in template.symmetry_transforms()]
+    name, move = max(pairs, key=lambda pair: np.linalg.norm(pair[1][:3, 3]))
+    assert np.linalg.norm(move[:3, 3]) > 0.002
+    twin = answer(turn=Rotation.from_matrix(move[:3, :3]).as_rotvec(), shift=ROTATION @ move[:3, 3], name=name)
+    assert scorer(replace(FRAME, object=name), twin)["object_mssd"] == pytest.approx(0, abs=0.01)
+
+
+def test_penetration_is_reported_in_millimetres():
+    cube = trimesh.creation.box([0.1, 0.1, 0.1])
+    held = HeldObject("cube", 1, np.eye(3), np.zeros(3), cube.vertices, cube.faces)
+    hand = replace(answer().hand, vertices=np.array([[0, 0, 0.04]]))
+    contact = Contact(True, 0.005, 0, 0.01, 0.01, 0, np.zeros(1, int), {})
+    scorer = Scorer({"cube": Template("cube", cube.vertices, cube.faces)})
+    scores = scorer(Frame("a", None, INTRINSICS), replace(EMPTY, hand=hand, object=held, contact=contact))
+    assert [scores[name] for name in ("pd", "pd_exact", "max_penetration", "cp")] == pytest.approx([10, 10, 10, 1])
+
+
 def test_only_round_objects_may_turn_freely_from_the_wrist(scorer):
     def error(name):
         return scorer(replace(FRAME, object=name), answer(turn=(0, 0, np.pi / 2), name=name))["mssd_from_wrist"]
