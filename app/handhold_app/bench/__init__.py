@@ -1,1 +1,1 @@
-"""Time handhold and its peers in turn, in one run."""
+"""`handhold bench`. Each part yields Markdown; `harness` is what they share, and the rest are peers' processes."""

@@ -14,8 +14,7 @@ from handhold.bundle.manifest import Bundle
 from handhold.errors import ModelError
 from handhold.formats import to_json
 from handhold.images import load_image
-from handhold_app.bench import peers, servers
-from handhold_app.bench.timing import TURN, Contestant, race, timed
+from handhold_app.bench.harness import TURN, Contestant, eager_peers, handhold_server, mediapipe_peer, race, timed
 
 
 def _outside_the_network(bundle: Bundle) -> Contestant:
@@ -40,21 +39,21 @@ def _enlarged(path: Path, megapixels: int) -> bytes:
 
 def latency(bundle: Bundle, images: Sequence[Path], paper: bool, mediapipe: Path | None) -> Iterator[str]:
     with ExitStack() as stack:
-        served = stack.enter_context(servers.handhold(bundle.folder))
+        served = stack.enter_context(handhold_server(bundle.folder))
         entries = {f"HTTP, {k.upper()}": timed(Path.read_bytes, served.post(k)) for k in ("json", "glb", "png")}
         entries["HTTP, JSON, `object=none`"] = timed(Path.read_bytes, served.post("json", object="none"))
         try:
             entries["HTTP, JSON, int8"] = timed(
-                Path.read_bytes, stack.enter_context(servers.handhold(bundle.folder, "int8")).post("json")
+                Path.read_bytes, stack.enter_context(handhold_server(bundle.folder, "int8")).post("json")
             )
         except ModelError:
             yield "This bundle or this CPU has no int8."
         entries["Python"] = timed(Path.read_bytes, Predictor(bundle.folder, device="cpu").predict)
         entries["Outside the network: decode, crops, fit, contact, JSON"] = _outside_the_network(bundle)
         if mediapipe:
-            entries["MediaPipe Hands, in process, hand only"] = stack.enter_context(peers.mediapipe(mediapipe))
+            entries["MediaPipe Hands, in process, hand only"] = stack.enter_context(mediapipe_peer(mediapipe))
         if paper:
-            entries |= peers.eager_paper(stack)
+            entries |= eager_peers(stack)
         yield race(entries, images)
         yield f"The server was ready in {served.start_seconds:.1f} s and held at most {served.peak_megabytes():.0f} MB."
         sizes = {

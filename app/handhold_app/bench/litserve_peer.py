@@ -10,7 +10,7 @@ from handhold import Predictor
 from handhold.formats import to_json
 from handhold.predictor import Job
 from handhold.results import Prediction
-from handhold_app.bench.connection import HOST
+from handhold_app.bench.harness import HOST
 from handhold_app.bench.no_op import NoOp
 
 

@@ -11,7 +11,7 @@ from handhold.images import Photo
 from handhold.options import Options
 from handhold.predictor import Job
 from handhold.results import Camera, ModelInfo, Prediction
-from handhold_app.bench.connection import HOST
+from handhold_app.bench.harness import HOST
 from handhold_app.engine.logs import configure_logging
 from handhold_app.engine.service import Service
 from handhold_app.engine.settings import Settings

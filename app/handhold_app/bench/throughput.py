@@ -13,8 +13,7 @@ from handhold import ModelError, Predictor
 from handhold.bundle.manifest import Bundle
 from handhold.markdown import markdown
 from handhold.video.tracking import batches
-from handhold_app.bench import servers
-from handhold_app.bench.connection import Connection, post
+from handhold_app.bench.harness import Connection, handhold_server, post_head, serving
 
 CLIENTS, ROUNDS = 32, 9  # single rounds differ by more than the servers do
 NO_OP_REPEATS = 10  # a round without a model would be too short to time
@@ -35,7 +34,7 @@ def _over_http(port: int, form: bool, images: Sequence[bytes]) -> None:
     async def client() -> None:
         connection = Connection(port)
         for body in bodies:
-            answer = await connection.ask(post(f"{_FORM}\r\n" * form + f"Content-Length: {len(body)}", "-"), body)
+            answer = await connection.ask(post_head(f"{_FORM}\r\n" * form + f"Content-Length: {len(body)}", "-"), body)
             if answer.status != "200":
                 raise ModelError(f"A server answered {answer.status}: {answer.body[:200]!r}")
         connection.close()
@@ -66,17 +65,17 @@ def throughput(bundle: Bundle, paths: Sequence[Path], litserve: bool) -> Iterato
     images, predictor = [path.read_bytes() for path in paths], Predictor(bundle.folder, device="cpu")
 
     def peer(model: object, settings: tuple[int, ...], stack: ExitStack) -> Callable[[Sequence[bytes]], None]:
-        served = servers.serving("handhold_app.bench.litserve_peer", model, *settings, probe="/health")
+        served = serving("handhold_app.bench.litserve_peer", model, *settings, probe="/health")
         work = partial(_over_http, stack.enter_context(served).port, True)
         work(images[:CLIENTS])
         return work
 
     def best_peer(model: object, load: Sequence[bytes], stack: ExitStack) -> dict[str, Callable[..., None]]:
-        rates = {}
-        for settings in LITSERVE:
-            with ExitStack() as trial:
-                rates[settings] = _rate(peer(model, settings, trial), load)
-        workers, size, fast = best = max(rates, key=rates.__getitem__)
+        def trial(settings: tuple[int, ...]) -> float:
+            with ExitStack() as brief:
+                return _rate(peer(model, settings, brief), load)
+
+        workers, size, fast = best = max(LITSERVE, key=trial)
         return {f"LitServe, {workers} workers, batches of {size}{', fast queue' * fast}": peer(model, best, stack)}
 
     with ExitStack() as stack:
@@ -84,10 +83,10 @@ def throughput(bundle: Bundle, paths: Sequence[Path], litserve: bool) -> Iterato
         size = max((1, 4, 8, 16, 32), key=lambda size: _rate(partial(_in_process, predictor, size), images))
         entries: dict[str, Callable[..., None]] = {
             f"In process, batches of {size}": partial(_in_process, predictor, size),
-            "handhold serve": partial(_over_http, stack.enter_context(servers.handhold(bundle.folder)).port, False),
+            "handhold serve": partial(_over_http, stack.enter_context(handhold_server(bundle.folder)).port, False),
         }
         yield _table("With the model", entries | (best_peer(bundle.folder, images, stack) if litserve else {}), images)
     with ExitStack() as stack:
-        load, port = images * NO_OP_REPEATS, stack.enter_context(servers.serving("handhold_app.bench.no_op")).port
+        load, port = images * NO_OP_REPEATS, stack.enter_context(serving("handhold_app.bench.no_op")).port
         entries = {"handhold serve": partial(_over_http, port, False)}
         yield _table("With a no-op", entries | (best_peer("no-op", load, stack) if litserve else {}), load)

@@ -1,5 +1,6 @@
 """`handhold bench`: time handhold beside its peers."""
 
+import signal
 from collections.abc import Iterator
 from enum import StrEnum
 from itertools import cycle, islice
@@ -16,6 +17,7 @@ class Part(StrEnum):
     latency = "latency"
     throughput = "throughput"
     offline = "offline"
+    overload = "overload"
     imported = "imported"
     gpu = "gpu"
 
@@ -32,8 +34,11 @@ def bench(
     litserve: Annotated[bool, Option(help="throughput: also LitServe, from the bench extra.")] = False,
     video: Annotated[Path | None, Option(exists=True, dir_okay=False, help="offline: also this video.")] = None,
     material: Annotated[Path | None, Option(exists=True, help="offline: also render and train from this.")] = None,
+    requests: Annotated[int, Option(min=1, help="overload: how many to send, all of the first image.")] = 20_000,
+    clients: Annotated[int, Option(min=1, help="overload: how many send them.")] = 200,
 ) -> None:
     """Time each interface in turn with the peers. Run it on an idle Linux machine."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a killed run would leave its servers behind.
     bundle, paths = Bundle.open(model or shipped_folder()), list(islice(cycle(images), max(count, len(images))))
 
     def run(part: Part) -> Iterator[str]:
@@ -50,12 +55,16 @@ def bench(
                 from handhold_app.bench.offline import offline
 
                 return offline(bundle, paths, video, material)
+            case Part.overload:
+                from handhold_app.bench.overload import overload
+
+                return overload(bundle, images[0], requests, clients)
             case Part.imported:
-                from handhold_app.bench.paper import imported
+                from handhold_app.bench.pytorch import imported
 
                 return imported(bundle, paths)
             case Part.gpu:
-                from handhold_app.bench.gpu import gpu
+                from handhold_app.bench.pytorch import gpu
 
                 return gpu(bundle, paths)
 

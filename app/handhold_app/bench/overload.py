@@ -1,19 +1,13 @@
-"""Start a server on loopback, overload it with mixed traffic, stop it with SIGTERM, and say what went wrong.
+"""Overload a server with mixed traffic, stop it with SIGTERM, and check that nothing went wrong.
 
-    python scripts/load.py IMAGE [--requests 20000] [--clients 200]
-
-The server takes its settings from HANDHOLD_* variables. The exit status is 1 if a check fails. Linux only.
+The server takes its settings from the HANDHOLD_* variables.
 """
 
-import argparse
 import asyncio
 import io
 import random
-import signal
-import socket
 import struct
 import subprocess
-import sys
 import time
 import zlib
 from collections import Counter
@@ -26,9 +20,16 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from handhold_app.bench.connection import HANG_SECONDS, HOST, Answer, Connection, post
+from handhold.bundle.manifest import Bundle
+from handhold.errors import HandholdError
+from handhold.markdown import markdown
+from handhold_app.bench.harness import HANG_SECONDS, HOST, Answer, Connection, post_head, serving
 
-PHOTOS = 64
+PHOTOS = 64  # sizes of the image, each with its own answer, so that a swap within a batch shows
+PEAK_CLIENTS = (1, 4, 16, 32)  # The peak is the best rate among these.
+OVERLOAD = 2  # The good requests alone come at this many times the peak.
+LEAST_THROUGHPUT = 0.85  # share of the peak that must be left: refusing costs something, but must not cost much
+MOST_GROWTH = 0.1  # share by which resident memory may vary after warm-up before it counts as a leak
 TOLERANCE = 1e-4  # metres; sums round differently in a batch
 # Each kind of request: its share, and the statuses that are right for it besides 429.
 MIX = {
@@ -76,8 +77,6 @@ class Traffic:
 
     async def learn_answers(self) -> None:
         connection = Connection(self.port)
-        while (await connection.get("/ready")).status != "200":
-            await asyncio.sleep(0.1)
         self.alone = [orjson.loads((await connection.predict(photo)).body) for photo in self.photos]
         connection.close()
 
@@ -90,14 +89,14 @@ class Traffic:
         elif kind == "too many pixels":
             answer = await connection.predict(huge_png(), name)
         elif kind == "too many bytes, declared":
-            answer = await connection.ask(post(f"Content-Length: {2**26}\r\nExpect: 100-continue", name))
+            answer = await connection.ask(post_head(f"Content-Length: {2**26}\r\nExpect: 100-continue", name))
             connection.close()
         elif kind == "too many bytes, chunked":
             chunks = [b"100000\r\n%b\r\n" % bytes(2**20)] * 33
-            answer = await connection.ask(post("Transfer-Encoding: chunked", name), *chunks, b"0\r\n\r\n")
+            answer = await connection.ask(post_head("Transfer-Encoding: chunked", name), *chunks, b"0\r\n\r\n")
         else:  # It leaves during the upload, or while it waits.
             sent = photo[: self.dice.choice((len(photo) // 2, len(photo)))]
-            await connection.send(post(f"Content-Length: {len(photo)}", name), sent)
+            await connection.send(post_head(f"Content-Length: {len(photo)}", name), sent)
             await asyncio.sleep(self.dice.uniform(0, 0.2))
             connection.close()
             answer = Answer("left")
@@ -126,12 +125,19 @@ class Traffic:
         return len(self.successes) / (time.monotonic() - start)
 
 
-async def find_peak(traffic: Traffic, requests: int) -> float:
-    rates = {}
-    for clients in (1, 4, 16, 32):
-        rates[clients] = await traffic.run(clients, ((number, "good", 0) for number in range(requests)))
-    print("Unloaded, answers/s by clients:", {clients: round(rate, 1) for clients, rate in rates.items()})
-    return max(rates.values())
+@dataclass
+class Report:
+    figures: dict[str, object] = field(default_factory=dict)
+    checks: dict[str, bool] = field(default_factory=dict)
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)  # under overload, by kind and status
+
+
+async def find_peak(traffic: Traffic, requests: int, report: Report) -> float:
+    rates = []
+    for clients in PEAK_CLIENTS:
+        rates.append(await traffic.run(clients, ((number, "good", 0) for number in range(requests))))
+        report.figures[f"Answers a second to {clients} at a time"] = f"{rates[-1]:.1f}"
+    return max(rates)
 
 
 async def watch(port: int, memory: list[float], delays: dict[str, list[float]], red: list[str]) -> None:
@@ -150,8 +156,8 @@ async def watch(port: int, memory: list[float], delays: dict[str, list[float]], 
         connection.close()
 
 
-async def overload(traffic: Traffic, peak: float, requests: int, clients: int) -> dict[str, bool]:
-    rate = 2 * peak / MIX["good"][0]  # The good requests alone are twice what the server can answer.
+async def flood(traffic: Traffic, peak: float, requests: int, clients: int, report: Report) -> None:
+    rate = OVERLOAD * peak / MIX["good"][0]
     kinds = traffic.dice.choices(list(MIX), [share for share, _ in MIX.values()], k=requests)
     times = np.random.default_rng(0).exponential(1 / rate, requests).cumsum().tolist()
     memory: list[float] = []
@@ -162,27 +168,32 @@ async def overload(traffic: Traffic, peak: float, requests: int, clients: int) -
     seconds = time.monotonic() - start
     watcher.cancel()
 
-    print(f"Overload: {requests} requests from {clients} clients in {seconds:.0f} s")
-    for (kind, status), count in sorted(traffic.outcomes.items()):
-        print(f"  {kind:26}{status:16}{count:6}")
-    print(f"  offered {kinds.count('good') / seconds / peak:.2f} times the peak in good requests")
-    print(f"  answered {throughput:.1f}/s, {throughput / peak:.0%} of the peak")
     tenths = np.histogram(traffic.successes, 10, (start, start + seconds))[0] * 10 / seconds
-    print(f"  answers/s in each tenth (uneven if other work shares the machine): {tenths.round().astype(int).tolist()}")
-    for path, values in delays.items():
-        print(f"  {path}: median {np.median(values) * 1e3:.1f} ms, p99 {np.quantile(values, 0.99) * 1e3:.1f} ms")
     # The first fifth is the warm-up. Medians leave out the moments in which a 32 MB upload is held.
     levels = [float(np.median(part)) for part in np.array_split(memory, 10)[2:] if len(part)] or memory
-    print(f"  resident MB, median of each tenth after warm-up: {[round(x) for x in levels]}; peak {max(memory):.0f}")
-    return {
-        "every request got its own, right answer": all(s == "429" or s in MIX[k][1] for k, s in traffic.outcomes),
-        "/health stayed green": not red,
-        "throughput is at least 85% of the peak": throughput >= 0.85 * peak,
-        "memory is flat within 10%": max(levels) <= 1.1 * min(levels),
+    report.outcomes = traffic.outcomes.copy()
+    report.figures |= {
+        "Overload": f"{requests} requests from {clients} clients in {seconds:.0f} s",
+        "Good requests offered, times the peak": f"{kinds.count('good') / seconds / peak:.2f}",
+        "Answers a second under overload": f"{throughput:.1f}, {throughput / peak:.0%} of the peak",
+        "The same in each tenth, uneven on a shared machine": " ".join(f"{rate:.0f}" for rate in tenths),
+        "Resident MB after warm-up, median of each tenth": " ".join(f"{level:.0f}" for level in levels),
+        "Resident MB at most": f"{max(memory):.0f}",
+    }
+    for path, values in delays.items():
+        median, p99 = 1000 * np.quantile(values, (0.5, 0.99))
+        report.figures[f"`{path}`, median and p99 in ms"] = f"{median:.1f}, {p99:.1f}"
+    report.checks |= {
+        "Every request got its own, right answer": all(
+            status == "429" or status in MIX[kind][1] for kind, status in traffic.outcomes
+        ),
+        "`/health` stayed green": not red,
+        f"Throughput is at least {LEAST_THROUGHPUT:.0%} of the peak": throughput >= LEAST_THROUGHPUT * peak,
+        f"Memory is flat within {MOST_GROWTH:.0%}": max(levels) <= (1 + MOST_GROWTH) * min(levels),
     }
 
 
-async def terminate(traffic: Traffic, server: subprocess.Popen[bytes]) -> dict[str, bool]:
+async def terminate(traffic: Traffic, server: subprocess.Popen[bytes], report: Report) -> None:
     """Fill the queue, and send SIGTERM as soon as the server has all of it."""
     watcher, uploads = Connection(traffic.port), 'stage_seconds_count{stage="upload"}'
     count, before = int(await watcher.metric("queue_capacity")), await watcher.metric(uploads)
@@ -195,40 +206,34 @@ async def terminate(traffic: Traffic, server: subprocess.Popen[bytes]) -> dict[s
     statuses, exit_status = Counter(await tasks), server.wait(HANG_SECONDS)
     for connection in (watcher, *connections):
         connection.close()
-    print(f"SIGTERM with {in_flight:.0f} of {count} requests in flight: {dict(statuses)}, exit status {exit_status}")
-    return {"nothing accepted was lost at SIGTERM": statuses == {"200": count} and exit_status == 0}
+    report.figures["SIGTERM"] = (
+        f"{in_flight:.0f} of {count} in flight, {statuses['200']} answered, exit status {exit_status}"
+    )
+    report.checks["Nothing accepted was lost at SIGTERM"] = statuses == {"200": count} and exit_status == 0
 
 
-async def check(image: Path, requests: int, clients: int, command: list[str], port: int) -> dict[str, bool]:
+async def measure(traffic: Traffic, server: subprocess.Popen[bytes], requests: int, clients: int) -> Report:
+    report = Report()
+    await traffic.learn_answers()
+    found = sum(answer["contact"] is not None for answer in traffic.alone)
+    report.figures["Sizes of the image in which a hand and an object are found"] = f"{found} of {PHOTOS}"
+    peak = await find_peak(traffic, max(*PEAK_CLIENTS, requests // 40), report)
+    await flood(traffic, peak, requests, clients, report)
+    await terminate(traffic, server, report)
+    return report
+
+
+def overload(bundle: Bundle, image: Path, requests: int, clients: int) -> Iterator[str]:
+    """Three tables, and then an error if a check has failed. `image` should show a hand that holds an object."""
     with Image.open(image) as original:
         sizes = [(224 + step, (224 + step) * original.height // original.width) for step in range(PHOTOS)]
-        traffic = Traffic(port, [encode(original.convert("RGB").resize(size), "JPEG") for size in sizes])
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            await asyncio.wait_for(traffic.learn_answers(), HANG_SECONDS)
-            found = sum(answer["contact"] is not None for answer in traffic.alone)
-            print(f"A hand and an object are found in {found} of the {PHOTOS} sizes of the image")
-            peak = await find_peak(traffic, max(32, requests // 40))
-            return await overload(traffic, peak, requests, clients) | await terminate(traffic, server)
-        finally:
-            server.kill()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("image", type=Path, help="a hand holding an object")
-    parser.add_argument("--requests", type=int, default=20_000)
-    parser.add_argument("--clients", type=int, default=200)
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a killed run would leave its server behind.
-    with socket.create_server((HOST, 0)) as listener:
-        port = listener.getsockname()[1]
-    command = [sys.executable, "-m", "handhold_app", "serve", "--host", HOST, "--port", str(port)]
-    checks = asyncio.run(check(arguments.image, arguments.requests, arguments.clients, command, port))
-    for name, passed in checks.items():
-        print("pass" if passed else "FAIL", name)
-    sys.exit(not all(checks.values()))
-
-
-if __name__ == "__main__":
-    main()
+        photos = [encode(original.convert("RGB").resize(size), "JPEG") for size in sizes]
+    with serving("handhold_app", "serve", "--host", HOST, "--model", bundle.folder, "--port", variables=True) as served:
+        report = asyncio.run(measure(Traffic(served.port, photos), served.process, requests, clients))
+    yield markdown(["Request", "Status", "n"], [(*outcome, n) for outcome, n in sorted(report.outcomes.items())])
+    yield markdown(["What", "Measured"], report.figures.items())
+    yield markdown(
+        ["Check", "Result"], [(name, "pass" if passed else "FAIL") for name, passed in report.checks.items()]
+    )
+    if failed := [name for name, passed in report.checks.items() if not passed]:
+        raise HandholdError(f"These checks failed: {'; '.join(failed)}.")
