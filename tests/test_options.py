@@ -1,16 +1,104 @@
+import math
+from dataclasses import asdict
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from handhold.errors import InputError
-from handhold.options import Options, clip_box, parse_options
+from handhold.options import (
+    ANSWER_OPTIONS,
+    OPTIONS,
+    AnswerOptions,
+    Options,
+    clip_box,
+    parse_options,
+    parse_query,
+    to_query,
+)
 
 NAMES = ["006_mustard_bottle", "025_mug", "My Cup"]
+seeded = settings(max_examples=100, deadline=None, derandomize=True, database=None)
+
+COORDINATE, FOCAL = st.floats(-1e6, 1e6), st.floats(1, 1e6)
+SPAN = st.lists(COORDINATE, min_size=2, max_size=2, unique=True).map(sorted)
+BOX = st.tuples(SPAN, SPAN).map(lambda spans: (spans[0][0], spans[1][0], spans[0][1], spans[1][1]))
+VALID = {
+    "object": st.sampled_from([*NAMES, "none", "auto"]),
+    "hand": st.sampled_from(["left", "right", "auto"]),
+    "intrinsics": st.tuples(FOCAL, FOCAL, COORDINATE, COORDINATE),
+    "box": BOX,
+    "hand_box": BOX,
+    "max_hands": st.integers(1, 8),
+    "wrist_depth": st.floats(0.01, 100),
+    "contact_threshold": st.floats(0, 1),
+}
+PIECES = st.sampled_from(["nan", "inf", "left", "1e999", *"0129.,;-e[] \0é٣\ud800"])
+ANYTHING = st.recursive(
+    st.lists(PIECES).map("".join) | st.floats() | st.integers() | st.booleans() | st.binary(),
+    lambda inner: st.lists(inner, max_size=4),
+    max_leaves=9,
+)
 
 
 def refusal(**raw):
     with pytest.raises(InputError) as caught:
         parse_options(raw, NAMES)
     return caught.value
+
+
+def test_the_defaults_are_the_documented_ones():
+    options, answer = parse_query([], NAMES)
+    set_by_default = {name: value for name, value in (asdict(options) | asdict(answer)).items() if value is not None}
+    assert set_by_default == {
+        "object": "auto",
+        "hand": "auto",
+        "contact_threshold": 0.005,
+        "max_hands": 4,
+        "mesh": True,
+    }
+
+
+@seeded
+@given(st.fixed_dictionaries({}, optional=VALID))
+def test_python_values_a_query_and_parsed_options_all_mean_the_same(raw):
+    options = parse_options(raw, NAMES)
+    assert parse_query(to_query(raw).items(), NAMES) == (options, AnswerOptions())
+    assert parse_options(asdict(options), NAMES) == options
+    assert all(getattr(options, name) == value for name, value in raw.items() if not name.endswith("box"))
+
+
+@seeded
+@given(BOX)
+def test_a_box_grows_by_less_than_a_pixel_on_each_side(box):
+    x0, y0, x1, y1 = parse_options({"box": box}, NAMES).box
+    assert x0 <= box[0] < x0 + 1 and y0 <= box[1] < y0 + 1 and x1 - 1 < box[2] <= x1 and y1 - 1 < box[3] <= y1
+
+
+@settings(seeded, max_examples=50)
+@given(ANYTHING)
+def test_any_value_is_read_or_refused_under_its_options_name(value):
+    for name in OPTIONS:
+        try:
+            options = parse_options({name: value}, NAMES)
+        except InputError as error:
+            assert error.field == name
+        else:
+            assert parse_options(asdict(options), NAMES) == options
+
+
+@pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if "minimum" in option.kind.schema()])
+def test_the_limits_in_the_schema_are_those_of_the_parser(name):
+    schema = OPTIONS[name].kind.schema()
+    for limit, beyond in ((schema["minimum"], -math.inf), (schema["maximum"], math.inf)):
+        assert getattr(parse_options({name: limit}, NAMES), name) == limit
+        assert refusal(**{name: math.nextafter(limit, beyond)}).field == name
+
+
+def test_the_form_of_an_answer_is_an_option_of_http_alone():
+    assert parse_query([("Mesh", "no"), ("format", "GLB")], NAMES)[1] == AnswerOptions(mesh=False, format="glb")
+    assert all(refusal(**{name: "1"}).code == "unknown_option" for name in ANSWER_OPTIONS)
 
 
 def test_nothing_is_required():

@@ -25,6 +25,7 @@ UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mo
 KEY = {"authorization": "Bearer key"}
 
 
+@pytest.mark.slow
 @needs("unshare")
 @needs("ip")
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
@@ -34,6 +35,7 @@ def test_two_replicas_answer_and_one_killed_under_load_is_replaced(tmp_path):
     log = tmp_path / "log"
     with tempfile.TemporaryDirectory() as short_path:  # Ray's socket paths must fit in 107 bytes.
         environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short_path, "HANDHOLD_API_KEY": "key"}
+        environment["RAY_enable_worker_prestart"] = "0"  # Idle workers would only cost time.
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         result = subprocess.run(
             [*UNSHARE, sys.executable, __file__, log], env=environment, capture_output=True, text=True
@@ -46,10 +48,11 @@ def kill_one_replica(log):
     assert [name for _, name in socket.if_nameindex()] == ["lo"] and os.getpid() == 1
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     command = [Path(sys.executable).with_name("serve"), "run", "handhold_app.ray_serve:build", "replicas=2", "cpus=0"]
+    command.append("max_queue=7")
     statuses, joints, replicas, done = Counter(), [], set(), threading.Event()
 
     def load():
-        while not done.is_set():
+        while not done.wait(0.2):  # Without the pause, the load would starve the replica that is starting.
             response = client.predict(256, KEY, hand="right", object="mug")
             statuses[response.status_code] += 1
             if response.is_success:
@@ -60,6 +63,7 @@ def kill_one_replica(log):
         wait_for(lambda: client.get("/ready").is_success, seconds=180)
         assert refusal(client.predict()) == (401, "unauthorized", None)
         assert refusal(client.predict(headers=KEY, hand="both")) == (422, "invalid_option", "hand")
+        assert client.metric("handhold_queue_capacity") == 7
         clients = [pool.submit(load) for _ in range(4)]
         try:
             wait_for(lambda: len(replicas) == 2)

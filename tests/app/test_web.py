@@ -26,12 +26,18 @@ from support.several_hands import joined
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
 expect = playwright.expect
 expect.set_options(timeout=60_000)
-pytestmark = needs("chromium")
+pytestmark = [pytest.mark.slow, needs("chromium")]
 
 PHOTO = encode(noise(400, 300))
 TWO_HANDS = encode(noise(640, 300))
 DESKTOP = {"viewport": {"width": 1100, "height": 800}}
 PHONE = {"viewport": {"width": 320, "height": 560}, "is_mobile": True, "has_touch": True}
+NO_WEBGL = """{
+    const original = HTMLCanvasElement.prototype.getContext;
+    HTMLCanvasElement.prototype.getContext = function (kind, ...rest) {
+        return kind.startsWith("webgl") ? null : original.call(this, kind, ...rest);
+    };
+}"""
 
 
 class GraspPredictor(FakePredictor):
@@ -84,12 +90,14 @@ def visit(browser, server):
     faults = []
     with ExitStack() as stack:
 
-        def visit(path="/", device=DESKTOP, model=None, **settings):
+        def visit(path="/", device=DESKTOP, model=None, webgl=True, **settings):
             client = stack.enter_context(server_thread(model, **settings)) if model else server
             client.wait_until_ready()
             origin = f"http://127.0.0.1:{client.port}"
             context = stack.enter_context(browser.new_context(**device))
             context.grant_permissions(["clipboard-read", "clipboard-write", "camera"])
+            if not webgl:
+                context.add_init_script(NO_WEBGL)
             page = context.new_page()
             page.set_default_timeout(60_000)
             page.on("pageerror", lambda error: faults.append(error))
@@ -105,6 +113,14 @@ def visit(browser, server):
 @pytest.fixture
 def page(visit):
     return visit()
+
+
+@pytest.fixture
+def flat_page(visit):
+    """For tests that never look at the 3D view, which is slow without a GPU."""
+    page = visit(webgl=False)
+    expect(page.locator("#viewer-note")).to_contain_text("needs WebGL")
+    return page
 
 
 def button(page, name):
@@ -224,7 +240,8 @@ def test_every_hand_is_shown_and_any_can_be_made_the_main_one(page, model):
     expect(cards).to_contain_text(["right, in your box", "mug"])
 
 
-def test_corrections_reach_the_server_and_end_with_their_photograph(page, model):
+def test_corrections_reach_the_server_and_end_with_their_photograph(flat_page, model):
+    page = flat_page
     page.get_by_label("Most hands").select_option("2")
     show_photo(page)
     page.get_by_label("Object in the main hand").select_option(label="mug")
@@ -246,7 +263,8 @@ def test_corrections_reach_the_server_and_end_with_their_photograph(page, model)
 
 
 @needs("curl")
-def test_downloads_and_the_curl_line_follow_what_was_just_typed(page, tmp_path):
+def test_downloads_and_the_curl_line_follow_what_was_just_typed(flat_page, tmp_path):
+    page = flat_page
     file = tmp_path / "it's <b>$HOME & me.png"
     file.write_bytes(PHOTO)
     page.locator("#file").set_input_files(file)
@@ -274,7 +292,8 @@ def test_downloads_and_the_curl_line_follow_what_was_just_typed(page, tmp_path):
 
 
 @needs("curl")
-def test_dropped_pasted_and_example_pictures_get_curl_lines_that_work(page, tmp_path):
+def test_dropped_pasted_and_example_pictures_get_curl_lines_that_work(flat_page, tmp_path):
+    page = flat_page
     transfer(page, "body", "drop")
     expect(page.locator("#curl")).to_contain_text("@given.png")
     transfer(page, "[name=intrinsics]", "paste", text="500\t500\t200\t150")
@@ -293,7 +312,7 @@ def test_dropped_pasted_and_example_pictures_get_curl_lines_that_work(page, tmp_
 
 
 def test_a_failure_keeps_the_answer_and_is_told_on_screen_until_it_is_over(visit, tmp_path):
-    page = visit(device=PHONE)
+    page = visit(device=PHONE, webgl=False)
     page.clock.install()
     show_photo(page)
     alert, lens, line = page.get_by_role("alert"), page.get_by_label("Camera, in pixels"), page.inner_text("#curl")
@@ -337,7 +356,7 @@ def test_a_failure_keeps_the_answer_and_is_told_on_screen_until_it_is_over(visit
 
 
 def test_a_wrong_key_is_told_and_a_right_one_stays_out_of_the_curl_line(visit):
-    page = visit(model=GraspPredictor(), api_key="sésame")
+    page = visit(model=GraspPredictor(), api_key="sésame", webgl=False)
     alert, key = page.get_by_role("alert"), page.get_by_label("API key")
     expect(alert).to_contain_text("needs an API key")
     choose(page)

@@ -18,6 +18,8 @@ from handhold.options import CONTACT_THRESHOLD_RANGE, MAX_COORDINATE, WRIST_DEPT
 from handhold_app.http import openapi
 from support.serving import Client, encode, free_port, noise, process, refusal
 
+pytestmark = pytest.mark.slow
+
 SERVE = [sys.executable, "-m", "handhold_app", "serve"]
 NAMED = {"hand": "right", "object": "mug"}  # With these, every stage of the model runs on any picture.
 

@@ -4,6 +4,8 @@ import json
 import signal
 import sys
 
+import pytest
+
 from support import fake_predictor
 from support.fake_predictor import POISON_DEPTH, fingerprint
 from support.serving import Client, encode, free_port, noise, process, read_answer, refusal, wait_for
@@ -116,9 +118,10 @@ def test_images_wait_undecoded_while_too_many_pixels_wait_for_the_model(serve_fa
     assert [answer(connection).status_code for connection in connections] == [200] * 4
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_accepted_work_and_refuses_the_rest(tmp_path):
     port, log, image = free_port(), tmp_path / "log", encode(noise())
-    with process([sys.executable, fake_predictor.__file__, str(port), "0.2"], log) as server, Client(port) as client:
+    with process([sys.executable, fake_predictor.__file__, str(port), "0.05"], log) as server, Client(port) as client:
         client.wait_until_ready()
         uploading = client.begin_post(image[:100], length=len(image))  # It keeps the server draining.
         queued = [send(client, width) for width in range(10, 15)]

@@ -80,6 +80,8 @@ def test_bad_forms(client):
         assert refusal(client.post("/predict", files=files)) == (422, "invalid_form", "image")
     crowded = client.post("/predict", files={"image": PNG}, data={"hand": ["left"] * 40})
     assert refusal(crowded) == (422, "invalid_form", None)
+    wordy = client.post("/predict", files={"image": PNG}, data={"hand": "left".ljust(2**16 + 1)})
+    assert refusal(wordy) == (422, "invalid_form", None)
     for body in (
         b'--x\r\nContent-Disposition: form-data; name="image"\r\n\r\n' + PNG,
         b"--y\r\n",
@@ -185,6 +187,7 @@ def test_uploads_share_a_memory_budget(serve_fake, monkeypatch):
     wait_for(lambda: client.predict().is_success)
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_gets_408_and_takes_no_place_in_the_queue(serve_fake):
     client = serve_fake(upload_timeout=2, max_queue=1)
     with client.begin_post(PNG[:100], length=len(PNG)) as connection:
@@ -255,6 +258,18 @@ def test_cors_is_off_until_configured(client, serve_fake):
     assert configured.options("/predict", headers=origin | asked).is_success
     assert configured.predict(headers=origin).headers[header] == "https://app.example"
     assert header not in configured.predict(headers={"origin": "https://other.example"}).headers
+
+
+def test_a_request_is_logged_in_milliseconds_and_counted_in_seconds(serve_fake, caplog):
+    caplog.set_level(logging.INFO, "handhold_app.requests")
+    client = serve_fake()
+    client.predict()
+    (line,) = wait_for(
+        lambda: [
+            r.fields for r in caplog.records if r.name == "handhold_app.requests" and r.fields["route"] == "/predict"
+        ]
+    )
+    assert line["ms"] == pytest.approx(1000 * client.metric("handhold_request_seconds_sum", route="/predict"), abs=0.01)
 
 
 def test_request_ids_are_kept_if_plain_and_made_otherwise(client):
