@@ -14,20 +14,20 @@ import trimesh
 from PIL import Image
 
 from handhold import ModelError, Predictor
-from handhold.backends import open_backend
 from handhold.bundle.manifest import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.images import load_image, load_photo
 from handhold.pipeline.crops import Circle, Picture
 from support import ROOT
 from support.example import IMAGE, TRUTH
 from support.serving import encode, needs, server_thread
+from support.shipped import shipped_backend
 
 JOINTS, (FOCAL, _, MIDDLE, _) = np.array(TRUTH["joints"]), TRUTH["intrinsics"]
 
 
 @pytest.fixture(scope="module")
 def predictor():
-    return Predictor()
+    return Predictor(backend=shipped_backend())
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,7 @@ def test_a_small_subject_is_found_and_a_box_limits_the_search(predictor, plain):
     assert predictor.predict(frame, box=(0, 0, 400, 400)).hand is None
 
 
+@pytest.mark.slow
 def test_a_large_jpeg_is_answered_in_its_own_pixels(predictor, plain):
     data, middle = encode(Image.fromarray(IMAGE).resize((3840, 3840)), "JPEG", quality=95), 10 * MIDDLE + 4.5
     intrinsics = (10 * FOCAL, 10 * FOCAL, middle, middle)
@@ -118,7 +119,7 @@ def test_an_object_far_behind_the_hand_is_not_pulled_into_it(predictor, plain):
         name, device, precision, lane = "onnx", "cpu", "float32", None
 
         def __init__(self, factor):
-            self.factor, self.real = factor, open_backend(Bundle.open(shipped_folder()), "onnx", "cpu")
+            self.factor, self.real = factor, shipped_backend()
 
         def run(self, requests):
             pairs = zip(requests, self.real.run(requests), strict=True)
@@ -133,6 +134,7 @@ def test_an_object_far_behind_the_hand_is_not_pulled_into_it(predictor, plain):
     assert child.object.translation[2] == pytest.approx(0.6 * plain.object.translation[2], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_batch_and_the_other_backend_give_the_same_result(predictor, plain):
     batch = predictor.predict([np.rot90(IMAGE), 0 * IMAGE, IMAGE], intrinsics=TRUTH["intrinsics"])
     for other in (batch[2], Predictor(backend="torch").predict(IMAGE, intrinsics=TRUTH["intrinsics"])):
@@ -140,6 +142,7 @@ def test_a_batch_and_the_other_backend_give_the_same_result(predictor, plain):
         np.testing.assert_allclose(other.object.vertices, plain.object.vertices, atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("missing", "backend"), [("torch", "onnx"), ("onnxruntime", "torch")])
 def test_either_runtime_alone_serves_and_the_fallback_is_logged(missing, backend):
     code = f"""

@@ -11,13 +11,14 @@ import skimage.data
 from PIL import Image
 
 from handhold import InputError, Predictor
-from handhold.backends import WatchedBackend, open_backend
-from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.backends import WatchedBackend
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.pipeline.hand import HandFinder
 from handhold.training import checkpoint
 from support import ROOT
 from support.example import IMAGE, PLACES, SIDE, TRUTH
 from support.serving import encode
+from support.shipped import shipped_backend
 
 PAIR = np.hstack([IMAGE, IMAGE[:, ::-1]])
 TRUE_PLACES = {"right": PLACES, "left": PLACES * [-1, 1] + [2 * SIDE - 1, 0]}
@@ -26,7 +27,7 @@ SPAN = np.ptp(PLACES, axis=0).max()
 
 @pytest.fixture(scope="module")
 def predictor():
-    return Predictor()
+    return Predictor(backend=shipped_backend())
 
 
 def miss(hand, truth):
@@ -73,8 +74,8 @@ def test_hand_box_counts_in_the_whole_image_and_must_lie_in_the_crop(predictor):
 
 
 def test_the_hands_of_a_request_run_as_one_batch():
-    rounds, real = [], open_backend(Bundle.open(shipped_folder()), "onnx", "cpu")
-    watched = WatchedBackend(real, lambda requests, _: rounds.append([graph for graph, _ in requests]))
+    rounds = []
+    watched = WatchedBackend(shipped_backend(), lambda requests, _: rounds.append([graph for graph, _ in requests]))
     Predictor(backend=watched).predict(PAIR)
     assert ["hand", "hand"] in rounds and ["grasp", "grasp"] in rounds
 
@@ -121,6 +122,7 @@ def test_no_hand_and_no_name_is_seen_where_there_is_none(predictor, name):
     assert (result.hand, result.object, result.others) == (None, None, [])
 
 
+@pytest.mark.slow
 def test_a_bundle_of_format_1_opens_whole_and_answers(predictor, tmp_path):
     archive = subprocess.run(["git", "archive", "2e2c2ff", "weights"], cwd=ROOT, capture_output=True)
     if archive.returncode:

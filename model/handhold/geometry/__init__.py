@@ -1,1 +1,1 @@
-"""Vectors, meshes, distances and contact, in NumPy."""
+"""Vectors, meshes, the skeleton, alignment, depth fusion and contact. No network is needed here."""

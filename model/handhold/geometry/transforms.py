@@ -16,6 +16,8 @@ def nearest_rotation(matrices: Floats) -> Floats:
     """The rotations (..., 3, 3) nearest to `matrices`, never mirrors: the special orthogonal Procrustes problem.
 
     For the sum of b aᵀ over pairs of centred points, it is the rotation that best takes each a to its b.
+    SciPy's `Rotation.align_vectors` agrees but takes no batch: 1.4 ms of CPU time for a hand's 16 bones, against 0.05
+    here (SciPy 1.17). Its `from_matrix` refuses a matrix with a negative determinant.
     """
     u, _, vt = np.linalg.svd(matrices)
     u[..., 2] *= np.linalg.det(u @ vt)[..., None]

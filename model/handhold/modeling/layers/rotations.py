@@ -1,4 +1,7 @@
-"""Rotation matrices (..., 3, 3) that act on column vectors. Angles are radians."""
+"""Rotation matrices (..., 3, 3) that act on column vectors. Angles are radians.
+
+These run inside the networks, where they need gradients and must export to ONNX. SciPy's `Rotation` does neither.
+"""
 
 import math
 
