@@ -15,7 +15,7 @@ from handhold.synthetic.scenes.parts import FIRST_THING, HAND
 from handhold.synthetic.scenes.raster import rasterize
 from handhold.synthetic.scenes.render import SCENE_SIZE, render
 from handhold.synthetic.scenes.rig import Build
-from handhold.training.crops import view_grid, view_rotation
+from handhold.training.augmentation import view_grid, view_rotation
 
 
 @pytest.fixture(scope="module")

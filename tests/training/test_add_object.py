@@ -40,11 +40,12 @@ def test_a_bad_name_or_a_used_folder_is_refused_at_once(tmp_path, name, message)
         add_object(Addition(saved(brick(), tmp_path / "a.glb"), name, "m", 30), Bundle.open(shipped_folder()), tmp_path)
 
 
+@pytest.mark.slow
 def test_the_new_bundle_serves_the_object_in_its_own_frame_and_the_others_as_before(tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", bundles.__name__)
     monkeypatch.setattr(bundles, "VARIETY", 16)
     monkeypatch.setattr(bundles, "write_material", lambda a, b, others, *rest: write_material(a, b, others[:1], *rest))
-    addition = Addition(saved(brick(), tmp_path / "brick.glb"), "000_brick", "m", minutes=0.1, grasps=30, held_out=3)
+    addition = Addition(saved(brick(), tmp_path / "brick.glb"), "000_brick", "m", minutes=0.03, grasps=30, held_out=3)
     report = add_object(addition, Bundle.open(shipped_folder()), tmp_path / "bundle")
     steps = [record.message[:3] for record in caplog.records if record.name == bundles.__name__]
     assert steps == [f"{step}/6" for step in range(1, 7)]

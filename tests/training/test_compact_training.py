@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from handhold import ModelError, Predictor
-from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.compact import export
 from handhold.modeling.compact.network import GEOMETRY, load_network
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
@@ -17,11 +17,11 @@ from handhold.modeling.weights import LEAST_PACKED
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import cell_places
 from handhold.training import checkpoint
+from handhold.training.augmentation import on_plane
 from handhold.training.compact import batches
 from handhold.training.compact.batches import ScenePool
 from handhold.training.compact.losses import CompactLosses
 from handhold.training.compact.trainer import rebase
-from handhold.training.crops import on_plane
 from handhold.training.runs import keep_meshes, load_meshes
 from support.commands import handhold, log_of
 from support.dataset_trees import HAND
@@ -102,7 +102,7 @@ def test_a_seed_repeats_a_run_from_the_pretrained_encoders(material, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_stage_learns_and_the_export_serves(material, tmp_path):
+def test_every_stage_learns_and_two_exports_agree_and_serve(material, tmp_path):
     hand, templates = load_meshes(shipped_folder())
     templates["025_mug"] = replace(templates["025_mug"], vertices=1.1 * templates["025_mug"].vertices)
     keep_meshes(tmp_path / "meshes", replace(hand, vertices=1.1 * hand.vertices), templates)
@@ -111,6 +111,8 @@ def test_every_stage_learns_and_the_export_serves(material, tmp_path):
     with pytest.raises(ModelError, match="other meshes"):
         handhold(*arguments(material, tmp_path / "run", 2, *options, "--meshes", shipped_folder()))
     handhold("export", tmp_path / "run", "-o", tmp_path / "bundle")
+    handhold("export", tmp_path / "run", "-o", tmp_path / "again")
+    assert Bundle.open(tmp_path / "again").manifest == Bundle.open(tmp_path / "bundle").manifest
     exported_hand, exported = load_meshes(tmp_path / "bundle")
     np.testing.assert_allclose(exported_hand.vertices, 1.1 * hand.vertices)
     np.testing.assert_allclose(exported["025_mug"].vertices, templates["025_mug"].vertices)

@@ -1,7 +1,6 @@
 """Pseudo-labels, the targets made of them, calibration, and the two commands."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -18,9 +17,9 @@ from handhold.modeling.weights import packed, read_weights, unpacked
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import gather, read_votes
-from handhold.training.everyday import steps
+from handhold.training.everyday import recipes
 from handhold.training.everyday.calibration import Outcome, fit_logistic
-from handhold.training.everyday.hand_maps import map_targets
+from handhold.training.everyday.detector import map_targets
 from handhold.training.everyday.labels import FIRST_HAND, HandLabel, LabelledPicture, similarity, split
 from handhold.training.everyday.pseudo_labels import Labeller
 from support.commands import handhold
@@ -110,6 +109,7 @@ def test_packed_weights_are_a_quarter_the_size_and_within_half_a_step():
     assert ((restored["a.weight"] - state["a.weight"]).abs() <= state["a.weight"].abs().amax(1, True) / 253).all()
 
 
+@pytest.mark.slow
 def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_path, monkeypatch):
     rng, labels = np.random.default_rng(0), tmp_path / "labels"
     for source in ("mine/desk", "mine/kept", "rooms"):
@@ -125,14 +125,12 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     sizes = ["--renders", 8, "--collages", 8, "--minutes", 0.001, "--backbone", tmp_path / "tiny"]
     command = ["label", tmp_path / "mine", "--no-hands", tmp_path / "rooms", *common, *sizes, "-o", labels]
     assert "notes.txt" in handhold(*command)
-    training, held_out = split(labels / steps.PICTURES, ["kept"])
-    assert (len(training), len(held_out)) == (10, 1) and (labels / steps.SHEETS / "mine_desk.jpg").is_file()
+    training, held_out = split(labels / recipes.PICTURES, ["kept"])
+    assert (len(training), len(held_out)) == (10, 1) and (labels / recipes.SHEETS / "mine_desk.jpg").is_file()
     written = {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
     handhold(*command)
     assert written == {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
 
-    # The other stages' graphs take a minute to export, which the training tests cover.
-    monkeypatch.setattr(steps, "export", lambda _, base, output: shutil.copytree(base, output))
     lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--crops", 8]
     assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())

@@ -24,6 +24,7 @@ from support import ROOT
 from support.example import EXAMPLE
 from support.serving import encode, server_thread
 
+pytestmark = pytest.mark.slow  # nearly all need the full-size network
 STAND_IN = ROOT / "tests/paper-checkpoint"
 EXPECTED = dict(np.load(STAND_IN / "expected.npz"))
 NAMES = ["006_mustard_bottle", "blob"]  # the shipped model knows only the first

@@ -143,6 +143,7 @@ def test_an_epoch_holds_every_frame_once_and_its_scenes(root):
     assert first != second and sorted(first) == sorted(second)
 
 
+@pytest.mark.slow
 def test_the_full_network_starts_from_imagenet():
     from huggingface_hub import hf_hub_download
 
@@ -155,6 +156,7 @@ def test_the_full_network_starts_from_imagenet():
         assert all(torch.equal(value, published[name]) for name, value in encoder.state_dict().items())
 
 
+@pytest.mark.slow
 def test_it_learns_and_every_layer_takes_part(overfitted):
     log, state = log_of(overfitted), load_file(overfitted / CHECKPOINT_FILE)
     for name in ("rough_joints", "rough_hand", "rough_object", "mask", "hand_mm", "object_mm"):
@@ -171,6 +173,7 @@ def test_it_learns_and_every_layer_takes_part(overfitted):
     assert (overfitted / "preview_0000008.jpg").is_file()
 
 
+@pytest.mark.slow
 def test_a_run_exports_and_serves_what_it_was_trained_on(overfitted, tmp_path):
     handhold("export", overfitted, "-o", tmp_path)
     predictor, frame = Predictor(tmp_path), open_dataset(overfitted / "frames", "test", None, TEMPLATES)[0]
@@ -185,6 +188,7 @@ def test_a_run_exports_and_serves_what_it_was_trained_on(overfitted, tmp_path):
     np.testing.assert_allclose(served.object.translation, frame.wrist + found.translation[0].numpy(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_on_a_mix_is_the_same_as_an_unbroken_one(root, material, tmp_path):
     mix = [*NARROW, *ho3d(root), "--scenes", 4, "--material", material, "--variety", 8]
     for run, steps in [("whole", 3), ("broken", 1), ("broken", 3)]:
@@ -193,6 +197,7 @@ def test_a_resumed_run_on_a_mix_is_the_same_as_an_unbroken_one(root, material, t
     torch.testing.assert_close(*(load_file(tmp_path / run / CHECKPOINT_FILE) for run in ("whole", "broken")))
 
 
+@pytest.mark.slow
 def test_two_processes_average_their_gradients(root, tmp_path):
     arguments = [*NARROW, *ho3d(root), "--overfit", 8, "--steps", 1, "-o", tmp_path]
     torchrun = [
@@ -238,6 +243,7 @@ def test_a_frame_becomes_a_scene_for_the_compact_network(grasp):
     assert np.hypot(*center_of_mass((part == FIRST_THING) & (patch == largest))[::-1] - pixel(centre)) < 40
 
 
+@pytest.mark.slow
 def test_the_compact_network_is_fine_tuned_on_a_data_set(root, material, tmp_path):
     mix = [*ho3d(root), "--scenes", 2, "--material", material, "--variety", 8]
     handhold("train", *mix, "--batch-size", 4, "--device", "cpu", "--steps", 1, "-o", tmp_path)
@@ -246,6 +252,7 @@ def test_the_compact_network_is_fine_tuned_on_a_data_set(root, material, tmp_pat
     assert 0 < (after["network.hand.whole.bias"] - before["network.hand.whole.bias"]).abs().max() < 2e-4
 
 
+@pytest.mark.slow
 def test_mistakes_are_explained(root, overfitted, tmp_path):
     with pytest.raises(DataError, match="--mano"):
         handhold("train", *NARROW, "--data", root / "ho3d", "-o", tmp_path)

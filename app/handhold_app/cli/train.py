@@ -101,15 +101,15 @@ def label(
     minutes: Annotated[float, Option(min=0.001, help="Of each of the teacher's two rounds.")] = 3,
 ) -> None:
     """Train the teacher, and label the hands in photographs with it and with MediaPipe."""
-    from handhold.training.everyday import steps
+    from handhold.training.everyday import recipes
 
     names = [folder.resolve().name for folder in (*photos, *no_hands)]
     if len({*names, "renders"}) <= len(names):
         raise typer.BadParameter("Labels are filed by folder name, so give each folder its own, and not `renders`.")
     show_steps()
-    plan = steps.Labelling(photos, no_hands, hold_out or (), material, backbone, renders, collages, minutes)
-    steps.label(plan, output)
-    typer.echo(f"Look at {output / steps.SHEETS}. Next: handhold train-detection {output}")
+    plan = recipes.Labelling(photos, no_hands, hold_out or (), material, backbone, renders, collages, minutes)
+    recipes.label(plan, output)
+    typer.echo(f"Look at {output / recipes.SHEETS}. Next: handhold train-detection {output}")
 
 
 def train_detection(
@@ -127,11 +127,13 @@ def train_detection(
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
     """Train the hand detector and the verifier on labelled photographs, and calibrate them on the held-out ones."""
-    from handhold.training.everyday import steps
+    from handhold.training.everyday import recipes
 
     show_steps()
-    plan = steps.DetectionPlan(labels, hold_out, material, mediapipe, detector_minutes, verifier_minutes, crops, device)
-    typer.echo(steps.train_detection(plan, Bundle.open(model or shipped_folder()), output))
+    plan = recipes.DetectionPlan(
+        labels, hold_out, material, mediapipe, detector_minutes, verifier_minutes, crops, device
+    )
+    typer.echo(recipes.train_detection(plan, Bundle.open(model or shipped_folder()), output))
     typer.echo(f"Next: handhold serve --model {output / 'bundle'}")
 
 

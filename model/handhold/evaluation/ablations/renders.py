@@ -16,7 +16,7 @@ from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.poses import BLENDS, grasp_poses, with_arm
 from handhold.synthetic.scenes.render import render
 from handhold.synthetic.scenes.rig import BONES, RING_METACARPAL, Build, Rig
-from handhold.training.crops import on_plane
+from handhold.training.augmentation import on_plane
 
 SIZE, LEAST_PIXELS = 640, 400
 SEED = 987_654  # of textures, light and cameras; no training run uses it

@@ -23,7 +23,16 @@ from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.parts import FIRST_THING, HAND, NOTHING
 from handhold.synthetic.scenes.raster import cell_places
 from handhold.synthetic.scenes.render import SCENE_SIZE, Scenes, render
-from handhold.training.crops import circle, covered, cut, cut_labels, hand_circle, on_plane, view_grid, view_rotation
+from handhold.training.augmentation import (
+    circle,
+    covered,
+    cut,
+    cut_labels,
+    hand_circle,
+    on_plane,
+    view_grid,
+    view_rotation,
+)
 from handhold.training.frames import HAND_VERTICES, GraspFrame, Meshes, Source
 
 LEAST_VISIBLE = 0.002  # share of a scene; a hand or thing that shows less is not cropped

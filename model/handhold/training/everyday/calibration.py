@@ -29,12 +29,13 @@ from handhold.pipeline.estimates import Estimate, Hints
 from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.render import render
-from handhold.training.everyday import names, renders
-from handhold.training.everyday.labels import LabelledPicture, similarity
+from handhold.training.everyday import names
+from handhold.training.everyday.labels import RENDER_CHUNK, RENDER_SIZE, LabelledPicture, labelled_scene, similarity
 
 RIDGE = 2.0  # on the weights of standardised evidence
 FALSE_HANDS, FALSE_NAMES = 0.03, 0.025  # the shares of photographs that the thresholds allow to have one
-LEAST_THRESHOLD = 0.2
+LEAST_THRESHOLD = 0.2  # a chance; few held-out photographs may hold too few mistakes to set a higher one
+TILED_SIDE = 640  # pixels; a picture this long is searched in tiles
 BINS = np.array([0, 0.2, 0.5, 0.8, 0.95, 1])  # of the reliability curves
 # Keeps every result, and still tells which of two on one hand is the better.
 _PERMISSIVE = Calibration(Logistic({"verifier": 0.5, "detector": 0.5}, 0, 0), Logistic({}, 0, 0))
@@ -58,8 +59,10 @@ def _views(path: Path) -> Iterator[LabelledPicture]:
     """The photograph, and its mirror image at a size that is searched in tiles."""
     picture = LabelledPicture.load(path)
     yield picture
-    size = (picture.size * 640 / picture.size.max()).astype(int)
-    yield picture.warped(similarity((picture.size - 1) / 2, (size - 1) / 2, 640 / picture.size.max(), 0, True), *size)
+    size = (picture.size * TILED_SIDE / picture.size.max()).astype(int)
+    yield picture.warped(
+        similarity((picture.size - 1) / 2, (size - 1) / 2, TILED_SIDE / picture.size.max(), 0, True), *size
+    )
 
 
 def _cases(photographs: Sequence[Path], library: Library) -> list[Case]:
@@ -67,10 +70,10 @@ def _cases(photographs: Sequence[Path], library: Library) -> list[Case]:
     views = (view for path in photographs for view in _views(path))
     cases = [Case(view, number, None) for number, view in enumerate(views)]
     known = library.grasps[library.grasps.shape < len(library.names)]
-    for _ in range(0, len(photographs), renders.CHUNK):
-        layout = lay_out(library, renders.CHUNK, names.MIX, known[torch.randint(len(known), (renders.CHUNK,))])
-        scenes = render(library, layout, renders.SIZE)
-        cases += [Case(renders.labelled(scenes[n]), None, int(scenes.shape[n, 0])) for n in range(renders.CHUNK)]
+    for _ in range(0, len(photographs), RENDER_CHUNK):
+        layout = lay_out(library, RENDER_CHUNK, names.MIX, known[torch.randint(len(known), (RENDER_CHUNK,))])
+        scenes = render(library, layout, RENDER_SIZE)
+        cases += [Case(labelled_scene(scenes[n]), None, int(scenes.shape[n, 0])) for n in range(RENDER_CHUNK)]
     return cases
 
 

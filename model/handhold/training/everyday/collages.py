@@ -13,9 +13,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from handhold.arrays import Floats, Pixels
+from handhold.arrays import Floats
 from handhold.errors import InputError
 from handhold.pipeline.crops import Circle
+from handhold.training.augmentation import degraded, log_uniform, recoloured
 from handhold.training.everyday.labels import (
     ARM,
     BACKGROUND,
@@ -30,10 +31,6 @@ CLOSE_UP = 0.17  # a hand's radius over its picture's longer side, above which t
 MOST_DOUBTFUL = 0.04  # of a picture without a labelled hand; with more, it is a close-up that teaches nothing
 CUT_OUT_REACH = (1.6, 3.2)  # radii from a hand's centre at which its arm and its object fade out
 LEAST_SHOWN = 0.12  # of its squared radius; a hand that shows less is doubtful
-
-
-def log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 class Pool:
@@ -59,29 +56,6 @@ def _kind(path: Path) -> str:
         return "hand-free" if doubtful == 0 else "people" if doubtful < MOST_DOUBTFUL else "unclear"
     close = len(picture.hands) == 1 and picture.hands[0].circle.radius > CLOSE_UP * picture.size.max()
     return "close-ups" if close else "people"
-
-
-def recoloured(rng: Generator, pixels: Pixels, strength: float = 1.0) -> Pixels:
-    """With another exposure, white balance, saturation and contrast; sometimes in grey."""
-    saturation = log_uniform(rng, 0.55, 1.5) ** strength * (rng.random() > 0.05 * strength)
-    mix = saturation * (np.eye(3) - 1 / 3) + 1 / 3 + 0.03 * strength * rng.standard_normal((3, 3))
-    curve = (np.arange(256) / 255) ** (log_uniform(rng, 0.6, 1.6) ** strength)
-    mixed = cv2.transform(pixels, mix * log_uniform(rng, 0.6, 1.35) ** strength)
-    return np.asarray(cv2.LUT(mixed, (255 * curve + 0.5).astype(np.uint8)), np.uint8)
-
-
-def degraded(rng: Generator, pixels: Pixels) -> Pixels:
-    """Sometimes blurred, smeared, noisy or compressed."""
-    image: cv2.typing.MatLike = pixels
-    if rng.random() < 0.25:
-        image = cv2.GaussianBlur(image, (0, 0), log_uniform(rng, 0.4, 1.6), sigmaY=log_uniform(rng, 0.4, 1.6))
-    if rng.random() < 0.15:
-        noise = rng.integers(-(level := int(rng.integers(2, 14))), level + 1, pixels.shape, np.int16)
-        image = cv2.add(image, noise, dtype=cv2.CV_8U)
-    if rng.random() < 0.3:
-        file = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(25, 90))])[1]
-        image = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))
-    return np.asarray(image, np.uint8)
 
 
 def _paste(rng: Generator, canvas: LabelledPicture, piece: LabelledPicture, kept: Floats) -> LabelledPicture:

@@ -9,14 +9,29 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from safetensors.numpy import load_file, save_file
+from torch import Tensor
+from tqdm import tqdm
 
 from handhold.arrays import Floats, Pixels
-from handhold.pipeline.crops import Circle, knuckle_direction
+from handhold.pipeline.crops import Circle, Picture, knuckle_direction
+from handhold.synthetic.scenes import parts as scene_parts
+from handhold.synthetic.scenes.layout import BARE, GRASP, lay_out
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.render import Scenes, render
+from handhold.training.augmentation import on_plane
 
 BACKGROUND, DOUBTFUL, ARM, HELD, FIRST_HAND = range(5)  # what a pixel shows; hand i has FIRST_HAND + i
 FREE = 0.04  # the most of an area that may show a hand, for it to count as showing none
+MIDDLE = 0.7  # radii each way: the square inside a circle
+CORNER = np.full(2, -0.5)  # a picture's top left corner, since pixels have their centres at whole numbers
+NO_JOINTS = np.full((21, 2), np.nan)
 RENDERS = "renders"  # the source of rendered scenes
+RENDER_SIZE, RENDER_CHUNK = 256, 8  # pixels; scenes rendered at once
+VARIETY = 1024
+RENDER_MIX = (0.68, 0.06, 0.2, 0.06)  # grasps, reaching hands, bare hands, things alone
+LEAST_VISIBLE = 0.004  # share of a scene; a hand that shows less is doubtful
 
 
 @dataclass(frozen=True)
@@ -62,20 +77,29 @@ class LabelledPicture:
     def size(self) -> Floats:
         return np.array(self.parts.shape[::-1], float)
 
+    def warped_pixels(self, matrix: Floats, width: int, height: int) -> Pixels:
+        """Resampled as serving resamples: to a camera of unit intrinsics, `matrix` (2, 3) is just another camera's."""
+        square = Picture(self.pixels, (1, 1, 0, 0)).through(
+            np.vstack([matrix, [0, 0, 1]]), np.eye(3), max(width, height)
+        )
+        return np.ascontiguousarray(square[:height, :width])
+
+    def scaled_pixels(self, scale: float, multiple: int) -> Pixels:
+        """The whole picture, scaled about its `CORNER`, and padded until its sides are multiples of `multiple`."""
+        width, height = (multiple * np.ceil(scale * self.size / multiple - 1e-6)).astype(int).tolist()
+        return self.warped_pixels(similarity(CORNER, CORNER, scale), width, height)
+
     def warped(self, matrix: Floats, width: int, height: int) -> "LabelledPicture":
         """Under a similarity (2, 3), and black where there was no picture."""
-        pixels, own = self.pixels, matrix
-        while abs(np.linalg.det(own[:, :2])) < 0.3 and min(pixels.shape[:2]) > 1:  # it would alias
-            pixels, own = np.asarray(cv2.pyrDown(pixels), np.uint8), own * [2, 2, 1]
         return LabelledPicture(
-            np.asarray(cv2.warpAffine(pixels, own, (width, height)), np.uint8),
+            self.warped_pixels(matrix, width, height),
             np.asarray(cv2.warpAffine(self.parts, matrix, (width, height), flags=cv2.INTER_NEAREST), np.uint8),
             [hand.moved(matrix) for hand in self.hands],
         )
 
     def is_free(self, circle: Circle) -> bool:
         """Whether `circle` is surely not around a hand: its middle shows next to none, sure or doubtful."""
-        (x0, y0), (x1, y1) = (circle.centre + 0.7 * circle.radius * np.array([[-1], [1]])).clip(0).astype(int)
+        (x0, y0), (x1, y1) = (circle.centre + MIDDLE * circle.radius * np.array([[-1], [1]])).clip(0).astype(int)
         shown = np.bincount(self.parts[y0 : y1 + 1, x0 : x1 + 1].ravel(), minlength=FIRST_HAND)
         return bool(shown[DOUBTFUL] + shown[FIRST_HAND:].sum() < FREE * shown.sum())
 
@@ -113,3 +137,32 @@ def split(folder: Path, held_out: Collection[str]) -> tuple[list[Path], list[Pat
     for path in sorted(folder.glob("*/**/*.safetensors")):
         (kept_back if set(held_out) & set(path.relative_to(folder).parts) else training).append(path)
     return training, kept_back
+
+
+def labelled_scene(scene: Scenes) -> LabelledPicture:
+    """Of one scene, without the batch axis."""
+    visible = bool(scene.kind <= BARE and scene.visible[0] > LEAST_VISIBLE)
+    meanings = np.full(256, BACKGROUND, np.uint8)
+    meanings[scene_parts.HAND], meanings[scene_parts.ARM] = FIRST_HAND if visible else DOUBTFUL, ARM
+    meanings[scene_parts.FIRST_THING] = HELD if scene.kind == GRASP else BACKGROUND
+    joints = (on_plane(scene.joints) / scene.tan + 1) * scene.image.shape[-1] / 2 - 0.5
+    hands = [HandLabel.of_joints(joints.cpu().numpy(), float(~scene.left))] if visible else []
+    return LabelledPicture(scene.image.permute(1, 2, 0).cpu().numpy(), meanings[scene.labels[0].cpu().numpy()], hands)
+
+
+def cache_renders(material: Path, count: int, folder: Path, device: torch.device) -> None:
+    """Render whichever of the first `count` scenes `folder` lacks."""
+    paths = [folder / RENDERS / f"{number:06}.safetensors" for number in range(count)]
+    if not (missing := [path for path in paths if not path.exists()]):
+        return
+    torch.manual_seed(paths.index(missing[0]))
+    library = Library(material, device, min(VARIETY, 8 + count), paths.index(missing[0]))
+    for start in tqdm(range(0, len(missing), RENDER_CHUNK), "renders", mininterval=10):
+        scenes = render(library, lay_out(library, RENDER_CHUNK, RENDER_MIX), RENDER_SIZE)
+        for row, path in enumerate(missing[start : start + RENDER_CHUNK]):
+            labelled_scene(scenes[row]).save(path)
+
+
+def as_images(pixels: list[Pixels]) -> Tensor:
+    """RGB (B, 3, H, W) from 0 to 1, channels last."""
+    return torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2) / 255

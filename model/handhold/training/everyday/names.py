@@ -15,9 +15,9 @@ from handhold.modeling.compact.config import OBJECT_SIZE
 from handhold.modeling.compact.object_stage import ObjectStage
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import cell_places
+from handhold.training.augmentation import cut, log_uniform
 from handhold.training.compact.batches import ScenePool, object_batch
-from handhold.training.crops import cut
-from handhold.training.everyday.collages import Collages, log_uniform
+from handhold.training.everyday.collages import Collages
 from handhold.training.everyday.labels import similarity
 from handhold.training.features import FeatureCache, Samples, frozen
 from handhold.training.loop import Schedule, fit
@@ -32,7 +32,7 @@ def _photographed(collages: Collages, rng: np.random.Generator) -> np.typing.NDA
     centre, reach = picture.size * rng.uniform(0.25, 0.75, 2), picture.size.max() * log_uniform(rng, 0.1, 0.7)
     middle, scale = np.full(2, (OBJECT_SIZE - 1) / 2), OBJECT_SIZE / 2 / reach
     matrix = similarity(centre, middle, scale, rng.normal(0, 0.4), rng.random() < 0.5)
-    return picture.warped(matrix, OBJECT_SIZE, OBJECT_SIZE).pixels
+    return picture.warped_pixels(matrix, OBJECT_SIZE, OBJECT_SIZE)
 
 
 def train_names(

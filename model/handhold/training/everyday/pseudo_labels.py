@@ -29,23 +29,54 @@ from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.teacher import MAP_STRIDE, PATCH, Backbone, TeacherHead
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import Candidate, gather, read_votes
-from handhold.training.everyday.hand_maps import as_images
-from handhold.training.everyday.labels import ARM, DOUBTFUL, FIRST_HAND, HELD, HandLabel, LabelledPicture, similarity
+from handhold.training.everyday.labels import (
+    ARM,
+    CORNER,
+    DOUBTFUL,
+    FIRST_HAND,
+    HELD,
+    NO_JOINTS,
+    HandLabel,
+    LabelledPicture,
+    as_images,
+    similarity,
+)
 from handhold.training.features import frozen
 
 LONGEST = 768  # pixels; a larger photograph is shrunk to this
-SEARCH_SIDES = (16 * PATCH, 32 * PATCH, 50 * PATCH)  # all but the first only if that shows no large hand
-LARGE, MOST_ENLARGED = 0.17, 1.55  # a hand's radius over the photograph's longer side; a factor
-CROP_SIZE, CROP_MARGIN = 12 * PATCH, 2.0  # of the second look at a small hand: pixels, and radii each way
-PROPOSED, KEPT = 0.25, 0.5  # the teacher's chance: for MediaPipe to be asked; for a label without it
-FINGER, FOREARM = 0.3, (4.0, 0.9)  # radii: how far a hand lies from its bones; the length and half width of its arm
-DOUBTED = 0.3  # the teacher's chance that a pixel shows a hand, above which it is not taught as background
-MOST_HANDS, LEAST_RADIUS = 10, 7.0  # pixels
-PRESENT, SIDE_GAP, JOINT_GAP = 0.7, 0.5, 0.14  # MediaPipe's chance; and between mirror images: in it, and in radii
+
+# The teacher's search
+SEARCH_SIDES = (16 * PATCH, 32 * PATCH, 50 * PATCH)  # pixels; all but the first only if that shows no large hand
+MOST_ENLARGED = 1.55  # a factor; enlarging a photograph further shows no more hands
+LARGE = 0.17  # a hand's radius over the photograph's longer side; a smaller hand is refined on its own crop
+CROP_SIZE, CROP_MARGIN = 12 * PATCH, 2.0  # of that crop: pixels, and radii each way
+MOST_REFINED = 0.8  # `Circle.distance`; a hand that is further from its proposal is another
+PROPOSED = 0.25  # the teacher's chance at which MediaPipe is asked
+KEPT, SEARCH_SLACK = (
+    0.5,
+    0.1,
+)  # its chance for a label without MediaPipe, and how much lower the coarser search's may be
+MOST_HANDS = 10
+LEAST_RADIUS = 7.0  # pixels; a smaller hand is a blur
+DUPLICATE = 0.5  # radii between two labels of one hand
+
+# Agreement with MediaPipe
+PRESENT = 0.7  # its chance of a hand; under half of this, asking again does not help
+MOST_MOVED = 0.6  # `Circle.distance` between its hand and the teacher's
+SIDE_GAP = 0.5  # how far the two mirror images' chances of a right hand must add up from 1, which is a tie
+JOINT_GAP = 0.14  # radii between the two mirror images' joints, on average
+
+# Masks
+MASKED = 0.5  # the teacher's chance that a pixel shows an arm, a held thing or a hand
+LIMB = 0.4  # its chance of an arm or a hand, near joints that already say that one is there
+DOUBTED = 0.3  # its chance of a hand, above which a pixel is not taught as background
+HAND_REACH = 1.15  # radii from the centre of a hand without joints to its outline
+FINGER, WRIST = 0.3, 0.15  # radii: how far a hand reaches from its bones, and past its wrist joint
+FOREARM = (4.0, 0.9)  # radii: an arm's length and half width
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _Proposal:
     hand: HandLabel
     chance: float
     masks: Floats  # (H, W, 3) the chances of arm, held thing and hand, over the photograph
@@ -55,18 +86,18 @@ def _bare(pixels: Pixels) -> LabelledPicture:
     return LabelledPicture(pixels, np.zeros(pixels.shape[:2], np.uint8), [])
 
 
-def _regions(seen: _Seen) -> list[NDArray[np.bool_]]:
+def _regions(proposal: _Proposal) -> list[NDArray[np.bool_]]:
     """The pixels (H, W) of its arm, its held thing and itself. Joints, if it has any, say where the arm begins."""
-    hand, (arm, held, skin) = seen.hand, seen.masks.transpose(2, 0, 1)
+    hand, (arm, held, skin) = proposal.hand, proposal.masks.transpose(2, 0, 1)
     places, radius = np.indices(skin.shape, np.float32)[::-1].transpose(1, 2, 0), hand.circle.radius
     radii = lengths(places - hand.circle.centre) / radius
-    held = (held > 0.5) & (radii < CROP_MARGIN)
+    held = (held > MASKED) & (radii < CROP_MARGIN)
     if not hand.posed:
-        return [(arm > 0.5) & (radii < CROP_MARGIN), held, (skin > 0.5) & (radii < 1.15)]
+        return [(arm > MASKED) & (radii < CROP_MARGIN), held, (skin > MASKED) & (radii < HAND_REACH)]
     near, (x, y) = np.zeros(skin.shape, np.uint8), hand.direction / lengths(hand.direction)
     cv2.polylines(near, _bones(hand), False, (1,), max(1, round(2 * FINGER * radius)))
     along, across = ((places - hand.joints[0]) @ [[-x, y], [-y, -x]] / radius).transpose(2, 0, 1)
-    own, limb = (near > 0) & (along < 0.15), arm + skin > 0.4
+    own, limb = (near > 0) & (along < WRIST), arm + skin > LIMB
     return [limb & ~own & (along > 0) & (along < FOREARM[0]) & (abs(across) < FOREARM[1]), held, limb & own]
 
 
@@ -91,42 +122,42 @@ class Labeller:
     def _propose(self, picture: LabelledPicture) -> tuple[list[Candidate], Floats]:
         """Candidates, and each pixel's chances (H, W, 3) of showing an arm, a held thing and a hand."""
         votes: list[Floats] = []
-        chances, corner, longer = [], np.full(2, -0.5), picture.size.max()
+        chances, longer = [], picture.size.max()
         for side in SEARCH_SIDES[: 2 if self._cautious else None]:
             if (scale := side / longer) > MOST_ENLARGED and votes:
                 break
-            width, height = (PATCH * np.ceil(scale * picture.size / PATCH - 1e-6)).astype(int).tolist()
-            (maps,), (masks,) = self._teacher([picture.warped(similarity(corner, corner, scale), width, height).pixels])
-            votes.append(read_votes(maps, MAP_STRIDE, PROPOSED, corner, 1 / scale))
-            covered = cv2.resize(masks, (int(width / scale) + 1, int(height / scale) + 1))
+            pixels = picture.scaled_pixels(scale, PATCH)
+            (maps,), (masks,) = self._teacher([pixels])
+            votes.append(read_votes(maps, MAP_STRIDE, PROPOSED, CORNER, 1 / scale))
+            covered = cv2.resize(masks, (int(pixels.shape[1] / scale) + 1, int(len(pixels) / scale) + 1))
             chances.append(covered[: len(picture.parts), : picture.parts.shape[1]])
             candidates = gather(np.vstack(votes), MOST_HANDS)
             if candidates and candidates[0].circle.radius > LARGE * longer:
                 break
         return [c for c in candidates if c.circle.radius > LEAST_RADIUS], np.mean(chances[-2:], 0)
 
-    def _look(self, picture: LabelledPicture, circle: Circle) -> _Seen | None:
-        """The teacher's second look, unless it finds no hand near `circle`."""
+    def _refine(self, picture: LabelledPicture, circle: Circle) -> _Proposal | None:
+        """The teacher's answer on a crop and its mirror image, unless it finds no hand near `circle`."""
         middle, scale = np.full(2, (CROP_SIZE - 1) / 2), CROP_SIZE / 2 / CROP_MARGIN / circle.radius
         matrices = [similarity(circle.centre, middle, scale, 0, mirrored) for mirrored in (False, True)]
-        maps, masks = self._teacher([picture.warped(matrix, CROP_SIZE, CROP_SIZE).pixels for matrix in matrices])
+        maps, masks = self._teacher([picture.warped_pixels(matrix, CROP_SIZE, CROP_SIZE) for matrix in matrices])
         mean = (maps[0] + maps[1, :, :, ::-1] * np.array([1, -1, 1, 1, -1, 1])[:, None, None]) / 2
         reach = CROP_MARGIN * circle.radius
         found = gather(read_votes(mean, MAP_STRIDE, PROPOSED, circle.centre - reach, 1 / scale), MOST_HANDS)
         best = min(found, key=lambda candidate: candidate.circle.distance(circle), default=None)
-        if best is None or best.circle.distance(circle) > 0.8:
+        if best is None or best.circle.distance(circle) > MOST_REFINED:
             return None
         chances = cv2.resize((masks[0] + masks[1, :, ::-1]) / 2, (CROP_SIZE, CROP_SIZE))
         placed = cv2.warpAffine(chances, cv2.invertAffineTransform(matrices[0]), picture.parts.shape[::-1])
-        hand = HandLabel(best.circle, best.direction, np.full((21, 2), np.nan), np.nan)
-        return _Seen(hand, float(expit(best.score)), np.asarray(placed, np.float32))
+        hand = HandLabel(best.circle, best.direction, NO_JOINTS, np.nan)
+        return _Proposal(hand, float(expit(best.score)), np.asarray(placed, np.float32))
 
     def _mediapipe(
         self, picture: LabelledPicture, hand: HandLabel, views: list[tuple[float, bool]]
     ) -> list[tuple[float, HandLabel]]:
         """Its chance and its hand for each view: a further turn, and whether it is mirrored."""
         matrices = [hand.upright(VERIFIER_SIZE, VERIFIER_MARGIN, *view) for view in views]
-        crops = as_images([picture.warped(matrix, VERIFIER_SIZE, VERIFIER_SIZE).pixels for matrix in matrices])
+        crops = as_images([picture.warped_pixels(matrix, VERIFIER_SIZE, VERIFIER_SIZE) for matrix in matrices])
         joints, present, right = (output.numpy() for output in self._verifier.landmarks(crops))
         hands = map(HandLabel.of_joints, (joints + 1) * VERIFIER_SIZE / 2 - 0.5, right)
         inverses = (np.asarray(cv2.invertAffineTransform(matrix), float) for matrix in matrices)
@@ -141,36 +172,36 @@ class Labeller:
         for _ in range(2):
             (first, one), (second, other) = self._mediapipe(picture, found, [(0.1, False), (0.1, True)])
             found = HandLabel.of_joints((one.joints + other.joints) / 2, float(one.right + other.right > 1))
-            if max(first, second) < PRESENT / 2 or not found.circle.distance(hand.circle) < 0.6:
+            if max(first, second) < PRESENT / 2 or not found.circle.distance(hand.circle) < MOST_MOVED:
                 return None
             alike = lengths(one.joints - other.joints).mean() < JOINT_GAP * found.circle.radius
             if alike and min(first, second) > PRESENT and abs(one.right + other.right - 1) > SIDE_GAP:
                 return found
         return None
 
-    def _hands(self, picture: LabelledPicture, candidates: list[Candidate], masks: Floats) -> list[_Seen]:
+    def _hands(self, picture: LabelledPicture, candidates: list[Candidate], masks: Floats) -> list[_Proposal]:
         """Those with joints first. A hand's centre lies in no earlier one's circle, unless both have joints."""
-        found: list[_Seen] = []
+        found: list[_Proposal] = []
         for candidate in candidates:
-            hand = HandLabel(candidate.circle, candidate.direction, np.full((21, 2), np.nan), np.nan)
-            if any(hand.circle.distance(seen.hand.circle) < 0.5 for seen in found):
+            hand = HandLabel(candidate.circle, candidate.direction, NO_JOINTS, np.nan)
+            if any(hand.circle.distance(proposal.hand.circle) < DUPLICATE for proposal in found):
                 continue
-            seen: _Seen | None = _Seen(hand, float(expit(candidate.score)), masks)
+            proposal: _Proposal | None = _Proposal(hand, float(expit(candidate.score)), masks)
             if not self._cautious and candidate.circle.radius < LARGE * picture.size.max():
-                seen = self._look(picture, candidate.circle)
-            if seen and (posed := self._posed(picture, seen.hand)):
-                found.append(replace(seen, hand=posed))
-            elif seen and not self._cautious and min(seen.chance, expit(candidate.score) + 0.1) > KEPT:
-                found.append(seen)
-        kept: list[_Seen] = []
-        for seen in sorted(found, key=lambda seen: not seen.hand.posed):
+                proposal = self._refine(picture, candidate.circle)
+            if proposal and (posed := self._posed(picture, proposal.hand)):
+                found.append(replace(proposal, hand=posed))
+            elif proposal and not self._cautious and min(proposal.chance, expit(candidate.score) + SEARCH_SLACK) > KEPT:
+                found.append(proposal)
+        kept: list[_Proposal] = []
+        for proposal in sorted(found, key=lambda proposal: not proposal.hand.posed):
             apart = [
-                lengths(seen.hand.circle.centre - k.hand.circle.centre)
-                / max(seen.hand.circle.radius, k.hand.circle.radius)
+                lengths(proposal.hand.circle.centre - k.hand.circle.centre)
+                / max(proposal.hand.circle.radius, k.hand.circle.radius)
                 for k in kept
             ]
-            if min(apart, default=np.inf) > (0.5 if seen.hand.posed else 1):
-                kept.append(seen)
+            if min(apart, default=np.inf) > (DUPLICATE if proposal.hand.posed else 1):
+                kept.append(proposal)
         return kept
 
     def __call__(self, pixels: Pixels) -> LabelledPicture:
@@ -187,12 +218,12 @@ class Labeller:
                 -1,
             )
         parts = np.asarray(cv2.dilate(doubtful, np.ones((5, 5), np.uint8)), np.uint8)
-        regions = [_regions(seen) for seen in hands]
+        regions = [_regions(proposal) for proposal in hands]
         for arm, held, _ in regions:
             parts[arm], parts[held] = ARM, HELD
         for number, (*_, hand) in reversed(list(enumerate(regions))):
             parts[hand] = FIRST_HAND + number
-        return LabelledPicture(pixels, parts, [seen.hand for seen in hands])
+        return LabelledPicture(pixels, parts, [proposal.hand for proposal in hands])
 
 
 def unlabelled(folders: Sequence[Path], output: Path, most: int | None = None) -> Iterator[tuple[Pixels, Path]]:

@@ -11,7 +11,6 @@ from numpy.random import Generator
 from safetensors.torch import load_file
 from scipy.special import expit
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
 from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, VERIFIER_MARGIN, VERIFIER_SIZE
@@ -21,29 +20,29 @@ from handhold.pipeline.config import DetectionConfig
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import Candidate, gather, read_votes
 from handhold.training import checkpoint
+from handhold.training.augmentation import degraded, log_uniform, recoloured
 from handhold.training.checkpoint import Progress
-from handhold.training.everyday.collages import Collages, degraded, log_uniform, recoloured
-from handhold.training.everyday.hand_maps import as_images
-from handhold.training.everyday.labels import ARM, HandLabel, LabelledPicture, similarity
+from handhold.training.everyday.collages import Collages
+from handhold.training.everyday.labels import ARM, CORNER, NO_JOINTS, HandLabel, LabelledPicture, as_images
 from handhold.training.features import FeatureCache, Samples, frozen
 from handhold.training.loop import Schedule, fit
-from handhold.training.losses import masked_mean
-from handhold.training.optimizer import has_bfloat16
+from handhold.training.losses import masked_mean, smoothed_binary_entropy
+from handhold.training.optimizer import mixed_precision
 
 BATCH = 96
 MINED, MOST_MINED = 0.22, 5  # the detector's least chance for a mistake to learn from; mistakes in a picture
 ABSENT = 0.42  # the share of crops that show no hand
-_UNKNOWN = np.full((21, 2), np.nan)
+MISTAKES = 0.72  # the share of those that show a mistake of the detector's
+COARSEST_STRIDE = 32  # pixels; the detector's input must be a multiple of it
 
 
 def _mistakes(detector: HandDetector, picture: LabelledPicture) -> Iterator[Candidate]:
     """At the two scales at which a picture is served."""
-    corner, device, votes = np.full(2, -0.5), next(detector.parameters()).device, []
+    device, votes = next(detector.parameters()).device, []
     for scale in np.array([1, 1 / DetectionConfig.tile_side]) * DETECTOR_SIZE / picture.size.max():
-        width, height = (32 * np.ceil(scale * picture.size / 32 - 1e-6)).astype(int).tolist()
-        image = as_images([picture.warped(similarity(corner, corner, scale), width, height).pixels]).to(device)
-        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, has_bfloat16(device)):
-            votes.append(read_votes(detector(image)[0].cpu().numpy(), DETECTOR_STRIDE, MINED, corner, 1 / scale))
+        image = as_images([picture.scaled_pixels(scale, COARSEST_STRIDE)]).to(device)
+        with torch.no_grad(), mixed_precision(device):
+            votes.append(read_votes(detector(image)[0].cpu().numpy(), DETECTOR_STRIDE, MINED, CORNER, 1 / scale))
     found = gather(np.vstack(votes), MOST_MINED + len(picture.hands))
     return (candidate for candidate in found if picture.is_free(candidate.circle))
 
@@ -68,17 +67,17 @@ class _Crops:
 
     def _absent(self, rng: Generator) -> tuple[LabelledPicture, HandLabel] | None:
         """A mistake of the detector's, an arm, or any part of a picture."""
-        if len(self._steps) and rng.random() < 0.72:
+        if len(self._steps) and rng.random() < MISTAKES:
             row = self._mistakes[np.searchsorted(self._steps, rng.uniform(0, self._steps[-1]))]
             return LabelledPicture.load(self._paths[int(row[0])]), HandLabel(
-                Circle(row[2:4], row[4]), row[5:], _UNKNOWN, np.nan
+                Circle(row[2:4], row[4]), row[5:], NO_JOINTS, np.nan
             )
         picture = self._collages.draw(rng, {"hand-free": 0.45, "people": 0.25, "renders": 0.15, "close-ups": 0.15})
         circle = Circle(picture.size * rng.uniform(0.1, 0.9, 2), picture.size.max() * log_uniform(rng, 0.04, 0.4))
         if picture.hands and len(arm := np.argwhere(picture.parts == ARM).astype(float)):
             circle = Circle(arm[rng.integers(len(arm)), ::-1], picture.hands[0].circle.radius * rng.uniform(0.5, 1))
         return (
-            (picture, HandLabel(circle, rng.standard_normal(2), _UNKNOWN, np.nan)) if picture.is_free(circle) else None
+            (picture, HandLabel(circle, rng.standard_normal(2), NO_JOINTS, np.nan)) if picture.is_free(circle) else None
         )
 
     def _present(self, rng: Generator) -> tuple[LabelledPicture, HandLabel] | None:
@@ -98,13 +97,13 @@ class _Crops:
         aim = HandLabel(
             Circle(hand.circle.centre + shift * hand.circle.radius, hand.circle.radius * np.exp(growth)),
             hand.direction,
-            _UNKNOWN,
+            NO_JOINTS,
             np.nan,
         )
         side = min(2 * VERIFIER_MARGIN * hand.circle.radius, log_uniform(rng, 40, 400))
         side, turn = int(np.clip(side, 24, VERIFIER_SIZE)), rng.normal(0, rng.choice([0.2, 0.2, 0.4, 1.1]))
         matrix = aim.upright(side, VERIFIER_MARGIN, turn, rng.random() < 0.5)
-        pixels, hand = recoloured(rng, picture.warped(matrix, side, side).pixels, 0.8), hand.moved(matrix)
+        pixels, hand = recoloured(rng, picture.warped_pixels(matrix, side, side), 0.8), hand.moved(matrix)
         pixels = degraded(rng, pixels) if rng.random() < 0.6 else pixels
         truth = [present, hand.right, *((hand.joints.ravel() + 0.5) * 2 / side - 1)]
         return np.asarray(cv2.resize(pixels, (VERIFIER_SIZE, VERIFIER_SIZE)), np.uint8), truth
@@ -131,7 +130,7 @@ def train_verifier(
         verdict, truth = head(batch["middle"], batch["coarse"], batch["pooled"]), batch["truth"].nan_to_num()
         posed = batch["truth"][:, 1].isfinite()
         logits = torch.stack([verdict.present, verdict.right], 1)
-        entropy = binary_cross_entropy_with_logits(logits, 0.002 + 0.996 * truth[:, :2], reduction="none")
+        entropy = smoothed_binary_entropy(logits, truth[:, :2])
         return {
             "present": entropy[:, 0].mean(),
             "side": 0.6 * masked_mean(entropy[:, 1], posed),

@@ -1,4 +1,4 @@
-"""The two commands' steps, in order. Each keeps its result in the output folder, and is skipped once that is whole."""
+"""What `label` and `train-detection` run. Each step keeps its result in the output folder, and is then skipped."""
 
 import logging
 from collections.abc import Sequence
@@ -19,12 +19,10 @@ from handhold.synthetic.scenes.library import Library
 from handhold.training import checkpoint
 from handhold.training.everyday.calibration import calibrate
 from handhold.training.everyday.collages import Collages
-from handhold.training.everyday.detector import train_detector
-from handhold.training.everyday.labels import LabelledPicture, split
+from handhold.training.everyday.detector import train_detector, train_teacher
+from handhold.training.everyday.labels import VARIETY, LabelledPicture, cache_renders, split
 from handhold.training.everyday.names import train_names
 from handhold.training.everyday.pseudo_labels import Labeller, cache_hand_free, save_sheet, unlabelled
-from handhold.training.everyday.renders import VARIETY, cache_renders
-from handhold.training.everyday.teacher import train_teacher
 from handhold.training.everyday.verifier import train_verifier
 from handhold.training.optimizer import has_bfloat16
 
