@@ -6,7 +6,6 @@ A model brings its batches and losses as a `Trainer`. For a small module, `fit` 
 import json
 import math
 import time
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -85,15 +84,15 @@ class Step:
     rng: np.random.Generator  # seeded for this step and this process, as PyTorch's own generator is
 
 
-class Trainer(ABC):
+class Trainer:
     """One model's batches and losses. Each key of `optimizers` begins the names of its tensors in a checkpoint."""
 
     def __init__(self, model: nn.Module, optimizers: Mapping[str, Optimizer], batch_size: int) -> None:
         self.model, self.optimizers, self.batch_size = model, optimizers, batch_size
 
-    @abstractmethod
     def losses(self, step: Step) -> Terms:
-        """Draw a batch, and run the model on it."""
+        """Draw a batch, and run the model on it. A trainer gives this, or else its own `learn`."""
+        raise NotImplementedError
 
     def rates(self, step: Step) -> dict[str, float]:
         """For each optimizer that takes part in this step, the factor on its learning rate."""
@@ -119,7 +118,7 @@ class Trainer(ABC):
         """`weights` in the precision of a weights file."""
         return checkpoint.halved(weights)
 
-    def preview(self, path: Path) -> None:  # noqa: B027
+    def preview(self, path: Path) -> None:
         """Save a picture of what the model makes of the last batch, if there is one to draw."""
 
 

@@ -121,15 +121,6 @@ class CompactTrainer(Trainer):
                 terms[name] = model.grasp(name, batch.hand, batch.object, hand, held, len(batch.hand.tan) // 4)
         return terms
 
-    def _joined(self, terms: dict[str, Terms]) -> Terms:
-        for stream in self._streams.values():
-            self._runtime.current_stream().wait_stream(stream)
-        return {name: value for stage in terms.values() for name, value in stage.items()}
-
-    def losses(self, step: Step) -> Terms:
-        self._batch = self._batches(step.number)
-        return self._joined(self._forward(self._batch))
-
     def _learn_on_streams(self, batch: Batch) -> tuple[list[str], Tensor]:
         """The terms' names, and their values as one tensor."""
         self.model.zero_grad()
@@ -138,8 +129,10 @@ class CompactTrainer(Trainer):
             with self._runtime.stream(stream):
                 backward(terms[name])
                 self.optimizers[optimizer_prefix(name)].step()
-        joined = self._joined(terms)
-        return list(joined), torch.stack([value.detach() for value in joined.values()])
+        for stream in self._streams.values():
+            self._runtime.current_stream().wait_stream(stream)
+        joined = {name: value.detach() for stage in terms.values() for name, value in stage.items()}
+        return list(joined), torch.stack(list(joined.values()))
 
     def _replay(self, batch: Batch) -> tuple[list[str], Tensor]:
         if self._recording is None:
@@ -154,12 +147,11 @@ class CompactTrainer(Trainer):
         return names, values.clone()
 
     def learn(self, step: Step) -> Terms:
-        if not self.model.faces.is_cuda:
-            return super().learn(step)
         self._batch, self._taken = self._batches(step.number), self._taken + 1
         for name, rate in self.rates(step).items():
             self.optimizers[name].rate.fill_(rate)
-        names, values = (self._learn_on_streams if self._taken <= EAGER_STEPS else self._replay)(self._batch)
+        recorded = self.model.faces.is_cuda and self._taken > EAGER_STEPS
+        names, values = self._replay(self._batch) if recorded else self._learn_on_streams(self._batch)
         return dict(zip(names, values, strict=True))
 
     def preview(self, path: Path) -> None:
