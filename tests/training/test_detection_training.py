@@ -1,6 +1,7 @@
 """Pseudo-labels, the targets made of them, calibration, and the two commands."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -131,6 +132,8 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     handhold(*command)
     assert written == {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
 
+    # Exporting the other stages is slow, and test_compact_training.py covers it.
+    monkeypatch.setattr(recipes, "export", lambda _, base, output: shutil.copytree(base, output))
     lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--crops", 8]
     assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
