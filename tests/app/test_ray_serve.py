@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from handhold.errors import HandholdError
 from support.serving import Client, needs, process, refusal, wait_for
 
 UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
@@ -35,13 +36,25 @@ def test_two_replicas_answer_and_one_killed_under_load_is_replaced(tmp_path):
     log = tmp_path / "log"
     with tempfile.TemporaryDirectory() as short_path:  # Ray's socket paths must fit in 107 bytes.
         environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short_path, "HANDHOLD_API_KEY": "key"}
-        environment["RAY_enable_worker_prestart"] = "0"  # Idle workers would only cost time.
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         result = subprocess.run(
             [*UNSHARE, sys.executable, __file__, log], env=environment, capture_output=True, text=True
         )
     assert result.returncode == 0, result.stderr + log.read_text()
     print(result.stdout)
+
+
+@pytest.mark.slow
+def test_arguments_are_settings_and_only_the_key_comes_from_the_environment(monkeypatch):
+    """This imports Ray, but starts none of it."""
+    arguments = pytest.importorskip("handhold_app.ray_serve", reason="needs the `ray` extra").Arguments
+    for name, value in {"API_KEY": "key", "MAX_BATCH": "3", "PORT": "not a port"}.items():
+        monkeypatch.setenv(f"HANDHOLD_{name}", value)
+    settings = arguments.model_validate({"gpus": "0.5", "max_queue": "7"}).settings()
+    assert (settings.api_key, settings.max_queue, settings.max_batch, settings.device) == ("key", 7, 16, "cuda")
+    for name in ("api_key", "device", "max_qeue"):
+        with pytest.raises(HandholdError, match=name):
+            arguments.model_validate({name: "cpu"}).settings()
 
 
 def kill_one_replica(log):
