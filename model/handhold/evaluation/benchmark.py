@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,10 @@ def evaluate(
 
     `options` are those of `Predictor.predict`, for every frame.
     """
-    predict = partial(predict_frames, predictor, given=given, **options)
+
+    def predict(frames: Sequence[Frame]) -> list[Prediction]:
+        return predict_frames(predictor, frames, given, **options)
+
     output.mkdir(parents=True, exist_ok=True)
     scores: list[Scores] = []
     by_object = defaultdict(list)

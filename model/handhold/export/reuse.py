@@ -27,17 +27,18 @@ from handhold.modeling.weights import SCALE
 _GRAPH_WRITERS = ("onnx_graphs.py", "editor.py", "rewrites.py")  # a change to these may change any graph
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Describes each operation that PyTorch runs: its name, its settings, and where its tensors came from."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.lines: list[str] = []
         self.labels = WeakIdKeyDictionary()
 
     def describe(self, tensor: Tensor) -> str:
         """A tensor without a label is a constant, which the graph holds itself, so its values count."""
-        label = self.labels.get(tensor) or hashlib.sha256(tensor.detach().cpu().numpy().tobytes()).hexdigest()
+        label = self.labels.get(tensor)  # type: ignore[no-untyped-call]
+        label = label or hashlib.sha256(tensor.detach().cpu().numpy().tobytes()).hexdigest()
         return f"{label} {tensor.dtype} {tuple(tensor.shape)}"
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,12 +1,13 @@
 """Run one version of a compact bundle on frames, score each result, and put the scores in a table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 import numpy as np
 import torch
 
+from handhold.arrays import Floats
 from handhold.backends import Arrays, Backend, JoinedBackend, Request, in_batches, open_backend
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.datasets.frames import Frame
@@ -24,7 +25,9 @@ from handhold.predictor import Predictor
 from handhold.results import Prediction
 
 Told = Literal["nothing", "hand", "object", "wrist_depth"]
-_COLUMNS = {  # the metric, how a row sums it up, and its digits
+_COLUMNS: dict[
+    str, tuple[str, Callable[[Floats], SupportsFloat], int]
+] = {  # the metric, how a row sums it up, and its digits
     "Joints": ("joints_from_wrist", np.mean, 1),
     "Object": ("add_s_from_wrist", np.mean, 1),
     "Pose": ("add_s", np.mean, 1),
@@ -97,6 +100,6 @@ def table(title: str, rows: Mapping[str, list[Scores]]) -> str:
     def cells(scores: list[Scores]) -> Iterable[str]:
         for metric, average, digits in _COLUMNS.values():
             values = column(scores, metric)
-            yield f"{average(values):.{digits}f}" if len(values) else "–"
+            yield f"{float(average(values)):.{digits}f}" if len(values) else "–"
 
     return markdown([title, "n", *_COLUMNS], [[name, len(scores), *cells(scores)] for name, scores in rows.items()])
