@@ -1,7 +1,9 @@
 """Build the folder of material that scenes are rendered from and that training starts from."""
 
 import json
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +12,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from scipy import ndimage
 from scipy.cluster.vq import kmeans2, vq
+from scipy.special import expit
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from handhold.arrays import Floats
+from handhold.arrays import Floats, Ints
 from handhold.bundle.templates import Template
 from handhold.errors import InputError
 from handhold.geometry.contact import Surface
@@ -26,24 +29,66 @@ from handhold.synthetic.scenes.rig import RIG_FILE, Rig
 from handhold.synthetic.scenes.shapes import Shapes
 from handhold.synthetic.scenes.textures import SIZE
 
-MADE_UP_SHAPES = 48
+MADE_UP_SHAPES, HOUSEHOLD_SHAPES = 48, 112
 MOST_FACES = 16_384  # of an everyday shape: all shapes are padded to the largest, which sets the cost of rendering
 LONGEST_HELD = 0.26  # metres; a larger everyday shape is shrunk to this
 
 
-def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
-    """A tapered, bent superquadric of a size that a hand can hold: boxes, cans, balls, phones, pens."""
+def _superquadric(around: float, along: float) -> tuple[Floats, Ints]:
+    """Vertices (V, 3) that span ±1, and faces."""
     sphere = trimesh.creation.icosphere(4)
     x, y, z = np.abs(sphere.vertices.T)
-    around, along = rng.choice([2, 2, 3, 12]), rng.choice([2, 4, 12, 12])
-    points = sphere.vertices / (((x**around + y**around) ** (along / around) + z**along) ** (1 / along))[:, None]
+    radii = ((x**around + y**around) ** (along / around) + z**along) ** (1 / along)
+    return np.asarray(sphere.vertices / radii[:, None]), sphere.faces
+
+
+def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
+    """A tapered, bent superquadric of a size that a hand can hold."""
+    points, faces = _superquadric(rng.choice([2, 2, 3, 12]), rng.choice([2, 4, 12, 12]))
     points[:, :2] *= 1 + rng.choice([0, 0, 0.3]) * np.sin(rng.uniform(0.5, 3) * points[:, 2:] + rng.uniform(0, 6))
     half = np.exp(rng.uniform(np.log([0.005, 0.012, 0.03]), np.log([0.045, 0.06, 0.12])))
     if rng.random() < 0.4:
         half[:2] = np.sqrt(half[0] * half[1])
     points *= half
     points[:, 0] += rng.choice([0, 0, 0, 2.0]) * points[:, 2] ** 2
-    return trimesh.Trimesh(points, sphere.faces, process=False)
+    return trimesh.Trimesh(points, faces, process=False)
+
+
+class _Kind(NamedTuple):
+    """A family of superquadrics. An exponent of 2 is round, and one of 12 is nearly square."""
+
+    around: float  # the exponent of the cross-section; a round one is a circle
+    along: float
+    least: tuple[float, float, float]  # extents in metres
+    most: tuple[float, float, float]
+    neck: float = 0.0  # how much of its width the top loses
+    flare: float = 0.0  # how much wider the top is than the middle
+
+
+_HOUSEHOLD = {
+    "can": _Kind(2, 12, (0.05, 0.05, 0.07), (0.11, 0.11, 0.18)),
+    "cup": _Kind(2, 12, (0.06, 0.06, 0.07), (0.095, 0.095, 0.14), flare=0.15),
+    "bottle": _Kind(2, 12, (0.05, 0.05, 0.15), (0.09, 0.09, 0.28), neck=0.6),
+    "carton": _Kind(12, 12, (0.03, 0.06, 0.08), (0.08, 0.16, 0.24)),
+    "phone": _Kind(12, 12, (0.008, 0.055, 0.09), (0.02, 0.12, 0.19)),
+    "fruit": _Kind(2, 2.2, (0.045, 0.045, 0.045), (0.11, 0.11, 0.11)),
+    "tool": _Kind(2, 8, (0.009, 0.009, 0.12), (0.04, 0.04, 0.28)),
+}
+
+
+def household_shape(rng: np.random.Generator, kind: _Kind) -> trimesh.Trimesh:
+    half = np.exp(rng.uniform(np.log(kind.least), np.log(kind.most))) / 2
+    if kind.around == 2:
+        half[1] = half[0]
+    points, faces = _superquadric(kind.around, kind.along)
+    height = points[:, 2:]
+    points[:, :2] *= 1 + kind.flare * height - kind.neck * expit(12 * (height - rng.uniform(0.3, 0.7)))
+    return trimesh.Trimesh(points * half, faces, process=False)
+
+
+def generated_shapes(rng: np.random.Generator) -> list[trimesh.Trimesh]:
+    made_up = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)]
+    return made_up + [household_shape(rng, kind) for kind in islice(cycle(_HOUSEHOLD.values()), HOUSEHOLD_SHAPES)]
 
 
 def everyday_shapes(folder: Path) -> list[trimesh.Trimesh]:
@@ -121,7 +166,7 @@ def build_shapes(
     known = [trimesh.load_mesh(scans / f"{name}.glb", process=False) for name in templates]
     for name, scan in zip(templates, known, strict=True):
         _texture(scan).save(output / "textures" / f"{name}.jpg", quality=92)
-    unknown = [made_up_shape(rng) for _ in range(MADE_UP_SHAPES)] + everyday
+    unknown = generated_shapes(rng) + everyday
     uvs = [scan.visual.uv * [1, -1] + [0, 1] for scan in known]  # type: ignore[union-attr]
     uvs += map(projected_uv, unknown)
     save_shapes(known + unknown, uvs, output)

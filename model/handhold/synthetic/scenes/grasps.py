@@ -10,12 +10,22 @@ from torch.nn.functional import grid_sample, normalize
 
 from handhold.modeling.layers.rotations import from_axes, from_small_turn
 from handhold.synthetic.scenes.chance import chance, directions, uniform
-from handhold.synthetic.scenes.poses import finger_limits, free_poses, grasp_poses, random_builds, with_arm
+from handhold.synthetic.scenes.poses import (
+    crossed_poses,
+    finger_limits,
+    free_poses,
+    grasp_poses,
+    pinch_poses,
+    random_builds,
+    with_arm,
+)
 from handhold.synthetic.scenes.rig import FINGERS, FOREARM, PALM, Build, Rig
 
 WIDEST_GRIP = 0.115
 DEEPEST_DENT = 0.003
 PER_BONE = 12
+PINCH_SHARE, CROSSED_SHARE = 0.35, 0.04  # of the gestures
+PINCH_GAP = 0.01  # metres between the tips of fingers whose pads touch
 
 
 @dataclass(frozen=True)
@@ -113,9 +123,28 @@ class Grasper:
         between = [torch.lerp(chain[:, :, :-1], chain[:, :, 1:], share) for share in (1 / 3, 2 / 3)]
         return torch.cat([chain, *between], 2).flatten(1, 2)
 
+    @torch.enable_grad()
+    def _pinches(self, count: int) -> Tensor:
+        """Poses (count, 20, 3) in which the thumb's tip touches another fingertip, or has just left it."""
+        finger = torch.multinomial(torch.tensor([0, 2.0, 1, 1, 1], device=self.device), count, replacement=True)
+        start, build = pinch_poses(finger), random_builds(count, self.device)
+        gap = PINCH_GAP + uniform(0, 0.04, (count,), self.device) * chance(0.25, (count,), self.device)
+        tips, rows = self.rig.mesh_indices[self.rig.regressor[4::4].argmax(1)], torch.arange(count, device=self.device)
+        bend = torch.zeros(count, 15, 3, device=self.device, requires_grad=True)
+        optimizer, limits, steps = torch.optim.SGD([bend], 25.0, momentum=0.5), finger_limits(self.device), 12
+        for _ in range(steps + 1):
+            angles = torch.cat([start[:, : FINGERS.start], (start[:, FINGERS] + bend).clamp(*limits)], 1)
+            places = self.rig.skin(angles, build, tips)[0]
+            optimizer.zero_grad()
+            ((places[:, 0] - places[rows, finger]).norm(dim=1) - gap).square().sum().backward()
+            optimizer.step()
+        return angles.detach()
+
     def gestures(self, count: int) -> Tensor:
         """Up to `count` poses (N, 20, 3) of an empty hand whose fingers do not pass through each other."""
-        angles = free_poses(count, self.device)
+        pinches, crossed = round(PINCH_SHARE * count), round(CROSSED_SHARE * count)
+        free = free_poses(count - pinches - crossed, self.device)
+        angles = torch.cat([free, crossed_poses(crossed, self.device), self._pinches(pinches)])
         points, _ = self.rig.skin(angles, random_builds(count, self.device), self.probes)
         return angles[self._crossing(points) < 0.003]
 

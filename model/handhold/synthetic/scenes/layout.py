@@ -16,6 +16,7 @@ from handhold.synthetic.scenes.rig import FINGERS, FOREARM, Build
 
 GRASP, REACH, BARE, THING, EMPTY, PHOTO = range(6)
 MIX = (0.63, 0.1, 0.15, 0.055, 0.03, 0.035)
+FIRST_PERSON_SHARE = 0.15  # of the scenes, in which the arm comes from beside the camera
 THINGS = 4  # the handled thing, two props, and a torso or head
 
 
@@ -44,7 +45,7 @@ def _upright(count: int, lean: float, device: torch.device) -> Tensor:
 
 
 def _viewpoint(hand_centre: Tensor, arm: Tensor, bare: Tensor) -> Tensor:
-    """A rotation to the camera that seldom looks down the arm or hides the hand behind its object."""
+    """A rotation to the camera that seldom looks straight down the arm or hides the hand behind its object."""
     count, device, tries = len(arm), arm.device, 3
     standing = _upright(count * tries, 0.3, device).unflatten(0, (count, tries))
     raised = from_axes(arm, directions((count,), device)) @ about_axis(0, arm.new_tensor(torch.pi / 2))
@@ -52,7 +53,9 @@ def _viewpoint(hand_centre: Tensor, arm: Tensor, bare: Tensor) -> Tensor:
     anyhow = rotations(count * tries, device).unflatten(0, (count, tries))
     options = torch.where(chance(0.4, (count, 1, 1, 1), device), standing, anyhow)
     depth_axis = options[:, :, 2]
-    down_the_arm = (-(depth_axis * arm[:, None]).sum(2) - 0.55).relu()
+    towards_the_camera = -(depth_axis * arm[:, None]).sum(2)
+    first_person = chance(FIRST_PERSON_SHARE, (count, 1), device)
+    down_the_arm = torch.where(first_person, (towards_the_camera - 0.65).abs(), (towards_the_camera - 0.55).relu())
     hidden = ((depth_axis * normalize(hand_centre, dim=1)[:, None]).sum(2) - 0.5).relu()
     best = (torch.rand(count, tries, device=device) + 1.6 * down_the_arm + 0.4 * hidden).argmin(1)
     return options[torch.arange(count, device=device), best]

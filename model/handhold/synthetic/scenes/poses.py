@@ -104,6 +104,28 @@ def free_poses(count: int, device: torch.device) -> Tensor:
     return _assemble(thumb, knuckles, middles, between(-0.1, 1.5))
 
 
+def crossed_poses(count: int, device: torch.device) -> Tensor:
+    """The straight middle finger lies across the back of the index."""
+    angles = free_poses(count, device)
+    fingers = angles[:, FINGERS].unflatten(1, (5, 3))
+    fingers[:, 1:3, :, FLEX] = uniform(0, 0.12, (count, 2, 3), device)
+    fingers[:, 1, 0, FLEX] += uniform(0.25, 0.4, (count,), device)
+    fingers[:, 1:3, 0, SPREAD] = angles.new_tensor([-0.25, 0.35]) + 0.04 * torch.randn(count, 2, device=device)
+    return angles
+
+
+def pinch_poses(finger: Tensor) -> Tensor:
+    """Hands about to pinch: the thumb is opposed, and one `finger` (B,), from 1 to 4, is bent towards it."""
+    count, device = len(finger), finger.device
+    angles, rows = free_poses(count, device), torch.arange(count, device=device)
+    fingers = angles[:, FINGERS].unflatten(1, (5, 3))
+    fingers[:, 1:, :, FLEX] *= torch.where(chance(0.7, (count, 1, 1), device), 0.25, 1)  # the others are mostly open
+    fingers[:, 0] = _thumb(0.35 + 0.15 * finger, uniform(0.3, 0.9, (count,), device), uniform(0, 0.6, (count,), device))
+    curl = uniform(0.3, 1.2, (count,), device)
+    fingers[rows, finger, :, FLEX] = torch.stack([1.4 - 0.75 * curl, curl, 0.5 * curl], 1)
+    return angles
+
+
 def with_arm(angles: Tensor) -> Tensor:
     """The same hands with a random wrist and elbow. A working wrist is bent back, and towards the little finger."""
     angles = angles.clone()
