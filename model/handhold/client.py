@@ -22,7 +22,7 @@ from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
-from handhold.geometry.contact import measure_contact, surface_of
+from handhold.geometry.contact import measure_contact, surface_of, template_of
 from handhold.images import ImageSource, load_photo
 from handhold.options import Options, to_query
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
@@ -83,7 +83,7 @@ class Client:
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float = Options.contact_threshold) -> Contact:
         """Measure contact here, against the server's template, as after moving the hand or the object."""
-        surface = surface_of(self.objects[held.name])
+        surface = surface_of(template_of(held, self.objects))
         return measure_contact(
             hand.vertices, hand.faces, self._parts, surface, held.rotation, held.translation, threshold
         )

@@ -20,7 +20,7 @@ Intrinsics = tuple[float, float, float, float]
 HandChoice = Literal["right", "left", "auto"]
 AnswerFormat = Literal["json", "glb", "png"]
 
-OBJECT_WORDS = ("none", "auto")  # what `object` may be, besides the name of a template
+OBJECT_WORDS = ("none", "auto", "known", "unknown")  # what `object` may be, besides the name of a template
 MAX_HANDS_RANGE = (1, 8)  # Each hand costs a pass of the network, so this bounds a request's time.
 MAX_COORDINATE = 1e6  # pixels; no camera comes near it
 WRIST_DEPTH_RANGE = (0.01, 100.0)  # metres; most depths that are given in millimetres fall outside
@@ -137,7 +137,10 @@ class Options:
     """What is known about a picture, and what to report."""
 
     object: Annotated[
-        str, ObjectName(), "What the main hand holds: an object's name, with or without its number; none; or auto."
+        str,
+        ObjectName(),
+        "What the main hand holds: an object's name, with or without its number; or none. auto gives a known object "
+        "or else the estimated surface of a thing without a name; known gives only the first, unknown only the second.",
     ] = "auto"
     hand: Annotated[
         HandChoice,

@@ -9,9 +9,10 @@ import numpy as np
 
 from handhold.backends import Backend, JoinedBackend, TwoThreads, open_backend
 from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
 from handhold.errors import InputError
-from handhold.geometry.contact import measure_contact, surface_of
+from handhold.geometry.contact import measure_contact, surface_of, template_of
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
@@ -118,18 +119,28 @@ class Predictor:
         return [result for batch in batches for result in self.run([self.prepare(one, **options) for one in batch])]
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:
+        return self._contact(hand, held, template_of(held, self.objects), threshold)
+
+    def _contact(self, hand: Hand, held: HeldObject, template: Template, threshold: float) -> Contact:
         pose = (held.rotation, held.translation)
-        return measure_contact(
-            hand.vertices, hand.faces, self._parts, surface_of(self.objects[held.name]), *pose, threshold
-        )
+        return measure_contact(hand.vertices, hand.faces, self._parts, surface_of(template), *pose, threshold)
 
     def _steps(self, job: Job) -> Steps[Prediction]:
         options, (x0, y0, x1, y1), (fx, fy, cx, cy) = job.options, job.box, job.camera.intrinsics
         number = list(self.objects).index(options.object) if options.object in self.objects else None
         side = None if options.hand == "auto" else options.hand
         main_hand = _hand_circle(options.hand_box, job.box) if options.hand_box else None
-        no_object, boxed = options.object == "none", options.box is not None
-        hints = Hints(side, number, no_object, options.wrist_depth, boxed, options.max_hands, main_hand)
+        hints = Hints(
+            side=side,
+            object_number=number,
+            no_object=options.object == "none",
+            wrist_depth=options.wrist_depth,
+            boxed=options.box is not None,
+            max_hands=options.max_hands,
+            main_hand=main_hand,
+            known_objects=options.object != "unknown",
+            unnamed_objects=options.object != "known",
+        )
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
         estimates = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)
         main, *others = (self._interaction(estimate, job) for estimate in estimates)
@@ -138,8 +149,10 @@ class Predictor:
     def _interaction(self, estimate: Estimate, job: Job) -> Interaction:
         hand = self._hand_result(estimate.hand, job.camera) if estimate.hand else None
         held = self._object_result(estimate.object) if estimate.object else None
-        contact = self.contact(hand, held, job.options.contact_threshold) if hand and held else None
-        return Interaction(hand, held, contact)
+        if hand and held and estimate.object:
+            contact = self._contact(hand, held, estimate.object.template, job.options.contact_threshold)
+            return Interaction(hand, held, contact)
+        return Interaction(hand, held, None)
 
     def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
         faces = self._hand.faces if self._mano_faces is None else self._mano_faces
@@ -156,8 +169,15 @@ class Predictor:
         )
 
     def _object_result(self, held: ObjectEstimate) -> HeldObject:
-        template = list(self.objects.values())[held.number]
+        template = held.template
         vertices = template.vertices @ held.rotation.T + held.translation
         return HeldObject(
-            template.name, held.confidence, held.rotation, held.translation, vertices, template.faces.copy(), held.id
+            name=template.name or None,
+            confidence=held.confidence,
+            rotation=held.rotation,
+            translation=held.translation,
+            vertices=vertices,
+            faces=template.faces.copy(),
+            id=held.id,
+            size=template.size,
         )

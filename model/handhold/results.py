@@ -70,13 +70,20 @@ class Hand:
 
 @dataclass(frozen=True)
 class HeldObject:
-    name: str
-    confidence: float
+    """A known object, or a thing without a name. Its surface is then an estimate, along its own principal axes."""
+
+    name: str | None
+    confidence: float  # in the name; without one, that the hand holds anything
     rotation: Floats  # (3, 3), model frame to camera
     translation: Floats  # (3,)
     vertices: Floats  # (1000, 3), posed
     faces: Ints
     id: int = 1  # counts from 1 within one answer; two hands on one thing share it
+    size: Floats = field(default_factory=lambda: np.empty(0))  # (3,) along its own axes; measured if not given
+
+    def __post_init__(self) -> None:
+        if not len(self.size) and len(self.vertices):
+            object.__setattr__(self, "size", np.ptp(self.model_vertices, axis=0))
 
     @property
     def pose(self) -> Floats:

@@ -14,7 +14,7 @@ from handhold.geometry.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_
 from handhold.pipeline.collision import CollisionSolver
 from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
-from handhold.pipeline.hand import HandFit
+from handhold.pipeline.hand_fit import HandFit
 from handhold.synthetic.scenes.poses import free_poses, grasp_poses, random_builds
 from handhold.synthetic.scenes.rig import RIG_FILE, Build, Rig
 from support import SHARED

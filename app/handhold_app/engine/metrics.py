@@ -47,5 +47,5 @@ class Metrics:
 
     def count_findings(self, prediction: Prediction) -> None:
         self._hands[prediction.hand.side if prediction.hand else "none"].inc()
-        self._objects.labels(prediction.object.name if prediction.object else "none").inc()
+        self._objects.labels((prediction.object.name or "unnamed") if prediction.object else "none").inc()
         self._hand_count.observe(len(prediction.hands))

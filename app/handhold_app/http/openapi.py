@@ -65,16 +65,19 @@ class Hand(Schema):
 
 
 class HeldObject(Schema):
-    name: str
+    name: str | None
+    """null for a thing that the model does not know. Its surface is an estimate, along its own principal axes."""
     confidence: Confidence
     rotation: Rotation
     """`rotation @ point + translation` maps the model frame to the camera."""
     translation: Point
     vertices: list[Point] = Field(default_factory=list)
-    """The template, posed. Left out with `mesh=false`."""
+    """The surface, posed. Left out with `mesh=false`."""
     faces: list[Face] = Field(default_factory=list)
     id: int = Field(ge=1)
     """Counts from 1 within one answer. Two hands on one thing get the same id and the same pose."""
+    size: Point
+    """Extents along its own axes, in metres."""
 
 
 class Contact(Schema):

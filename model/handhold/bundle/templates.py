@@ -42,7 +42,7 @@ def box_corners(points: Floats) -> Floats:
 class Template:
     """A watertight mesh in the object's model frame, which for YCB objects is YCB-Video's."""
 
-    name: str
+    name: str  # empty for the estimated surface of a thing without a name
     vertices: Floats  # (1000, 3), metres
     faces: Ints  # (F, 3), wound outward; F is 1996, and 4 more for each through hole
     symmetries: tuple[Symmetry, ...] = ()

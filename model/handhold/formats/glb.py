@@ -53,7 +53,7 @@ def hand_colours(touching: Floats) -> Floats:
 
 
 def add_object_mesh(gltf: Gltf, held: HeldObject) -> int:
-    return gltf.add_mesh(held.name, held.model_vertices, held.faces, linear(palette.OBJECT))
+    return gltf.add_mesh(held.name or "unnamed", held.model_vertices, held.faces, linear(palette.OBJECT))
 
 
 def add_camera(gltf: Gltf, camera: Camera) -> None:

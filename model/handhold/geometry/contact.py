@@ -2,7 +2,9 @@
 
 import atexit
 import math
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import product
 from weakref import WeakKeyDictionary
 
 import igl
@@ -12,18 +14,24 @@ from handhold.arrays import Floats, Ints
 from handhold.bundle.templates import Template
 from handhold.geometry.triangles import area_vectors, sum_at, unit
 from handhold.geometry.vectors import lengths
-from handhold.results import Contact
+from handhold.results import Contact, HeldObject
 
 ON_SURFACE = 1e-9  # metres
 FINEST_CELL, MOST_CELLS = 0.006, 12_000  # metres, and cubes in a box
 PARTS = {"thumb": 1, "index": 2, "middle": 3, "ring": 4, "little": 5, "palm": 0}
 CORNER_BITS = np.array([1, 2, 4])
+BOX_DIRECTIONS = unit(np.array([step for step in product((-1.0, 0.0, 1.0), repeat=3) if any(step)])).T
 
 
 class Surface:
-    """A watertight template, ready for queries from any number of threads."""
+    """A watertight template, ready for queries from any number of threads.
+
+    One with a name is used again and again, so it keeps a grid of distances that spares most queries. For the
+    estimated surface of a single picture, that grid would cost more than it saves.
+    """
 
     def __init__(self, template: Template) -> None:
+        self._has_grid = bool(template.name)
         self._vertices = np.ascontiguousarray(template.vertices, np.float64)
         self._faces = np.ascontiguousarray(template.faces, np.int64)
         self._normals = _pseudonormals(self._vertices, self._faces).astype(np.float32)
@@ -44,14 +52,25 @@ class Surface:
 
         The rows hold every point whose signed distance is at most `limit`, and the point with the least.
         """
+        lower, least_at_most = self._bounds_by_grid(points) if self._has_grid else self._bounds_by_box(points)
+        rows = np.flatnonzero(lower <= max(limit, least_at_most) + ON_SURFACE)
+        return rows, *self.query(points[rows])
+
+    def _bounds_by_grid(self, points: Floats) -> tuple[Floats, float]:
+        """A lower bound (N,) on each point's signed distance, and an upper bound on the least of them."""
         places = (points - self._low) / self._cell
         boxed = np.minimum(np.maximum(places, 0), self._last)  # no farther from the mesh than the point itself
         nodes = np.rint(boxed)
         known = self._grid[(nodes @ self._strides).astype(np.intp)]
-        offsets, best = boxed - nodes, known.argmin()
-        limit = max(limit, known[best] + self._cell * math.dist(places[best], nodes[best]))
-        rows = np.flatnonzero(known - self._cell * lengths(offsets) <= limit + ON_SURFACE)
-        return rows, *self.query(points[rows])
+        best = known.argmin()
+        upper = known[best] + self._cell * math.dist(places[best], nodes[best])
+        return known - self._cell * lengths(boxed - nodes), upper
+
+    def _bounds_by_box(self, points: Floats) -> tuple[Floats, float]:
+        """The same, from how far each point lies beyond the planes that box the mesh in from 26 directions."""
+        heights = self._vertices @ BOX_DIRECTIONS
+        lower = (points @ BOX_DIRECTIONS - heights.max(0)).max(1)
+        return lower, float(self.query(points[lower.argmin(), None])[0][0])
 
     def query(self, points: Floats) -> tuple[Floats, Floats]:
         """Signed distances (N,), negative inside, and outward unit directions (N, 3) for finite points (N, 3).
@@ -78,6 +97,11 @@ def surface_of(template: Template) -> Surface:
     if template not in _surfaces:
         _surfaces[template] = Surface(template)
     return _surfaces[template]
+
+
+def template_of(held: HeldObject, known: Mapping[str, Template]) -> Template:
+    """The one of `known` that has its name, or else its own surface."""
+    return known[held.name] if held.name else Template("", held.model_vertices, held.faces)
 
 
 def _pseudonormals(vertices: Floats, faces: Ints) -> Floats:

@@ -6,7 +6,6 @@ import numpy as np
 
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.templates import Template
 from handhold.geometry.contact import Surface, surface_of
 from handhold.geometry.skeleton import BONE_JOINTS, skinned
 from handhold.geometry.vectors import cross_matrices
@@ -26,9 +25,7 @@ class CollisionSolver:
         self._follows = np.c_[np.ones(len(fingers)), fingers.reshape(-1, 15)]  # how much a vertex turns with a bone
         self._turn_sizes = np.r_[config.hand_turn, np.full(15, config.bone_turn)].repeat(3)
 
-    def __call__(
-        self, vertices: Floats, pose: ObjectEstimate, template: Template, touching: float
-    ) -> tuple[Floats, ObjectEstimate]:
+    def __call__(self, vertices: Floats, pose: ObjectEstimate, touching: float) -> tuple[Floats, ObjectEstimate]:
         """New vertices (778, 3) and a shifted pose, in the camera's frame.
 
         `touching` is a logit: a hand that surely touches ends on the surface, one that probably does not stays clear
@@ -36,7 +33,7 @@ class CollisionSolver:
         """
         rotation, translation, sight = pose.rotation, pose.translation, vertices.mean(0)
         sight = sight @ rotation / np.linalg.norm(sight)
-        own, shift = self._solve((vertices - translation) @ rotation, surface_of(template), sight, touching)
+        own, shift = self._solve((vertices - translation) @ rotation, surface_of(pose.template), sight, touching)
         return own @ rotation.T + translation, replace(pose, translation=translation + rotation @ shift)
 
     def _solve(self, vertices: Floats, surface: Surface, sight: Floats, touching: float) -> tuple[Floats, Floats]:

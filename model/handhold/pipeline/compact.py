@@ -18,7 +18,8 @@ from handhold.pipeline.config import PipelineConfig, load_config
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.detection import Detections, Detector, Locator
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
-from handhold.pipeline.hand import HandFinder, HandFit, JointFusion, RoughHand, joint_confidence
+from handhold.pipeline.hand import HandFinder, JointFusion, RoughHand, joint_confidence
+from handhold.pipeline.hand_fit import HandFit
 from handhold.pipeline.object import ObjectFinder, RoughObject
 
 
@@ -131,8 +132,7 @@ class CompactEstimator:
         if self._finish is Finish.COLLISION_FREE:
             vertices = self._fit_hand(vertices, hand.left)
             if pose:
-                template, touching = self._templates[pose.number], float(outputs["touching"])
-                vertices, pose = self._resolve_collision(vertices, pose, template, touching)
+                vertices, pose = self._resolve_collision(vertices, pose, float(outputs["touching"]))
 
         # That may have moved what must stay: take the whole grasp back.
         if pose and shared:
@@ -146,7 +146,9 @@ class CompactEstimator:
         """From the crop's frame to the camera's, with the object's distance multiplied by `scale`."""
         rotation, centre = (held.view.rotation.T @ outputs[name] for name in ("rotation", "translation"))
         translation = scale * centre - rotation @ self.object_finder.origins[held.number]
-        return ObjectEstimate(held.number, held.confidence, rotation, translation, evidence=held.evidence)
+        return ObjectEstimate(
+            self._templates[held.number], held.confidence, rotation, translation, evidence=held.evidence
+        )
 
     def _hand_estimate(self, hand: RoughHand, vertices: Floats) -> HandEstimate:
         return HandEstimate(

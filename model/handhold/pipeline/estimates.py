@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from handhold.arrays import Floats
+from handhold.bundle.templates import Template
 from handhold.pipeline.config import Evidence
 from handhold.pipeline.crops import Circle
 from handhold.results import Side
@@ -19,6 +20,8 @@ class Hints:
     boxed: bool = False  # the picture is the user's own crop
     max_hands: int = 1
     main_hand: Circle | None = None
+    known_objects: bool = True  # may be reported
+    unnamed_objects: bool = True
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class HandEstimate:
 
 @dataclass(frozen=True)
 class ObjectEstimate:
-    number: int
+    template: Template  # one of the bundle's, or the estimated surface of a thing without a name
     confidence: float
     rotation: Floats
     translation: Floats

@@ -61,18 +61,20 @@ class PaperEstimator:
     def __init__(self, bundle: Bundle, guide: Bundle) -> None:
         templates, guide_templates = list(bundle.templates.values()), list(guide.templates.values())
         self._regressor, self._templates = bundle.hand.regressor, templates
-        self._guide, self._guide_templates = CompactEstimator.from_bundle(guide), guide_templates
+        self._guide = CompactEstimator.from_bundle(guide)
         self._hand_config = load_config(bundle).hand
-        ours = {template.name: number for number, template in enumerate(templates)}
-        self._from_guide = {n: ours[known.name] for n, known in enumerate(guide_templates) if known.name in ours}
-        self._to_guide = {number: guides for guides, number in self._from_guide.items()}
+        self._numbers = {template.name: number for number, template in enumerate(templates)}
+        self._to_guide = {self._numbers[t.name]: n for n, t in enumerate(guide_templates) if t.name in self._numbers}
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
+        if not hints.known_objects:  # the paper's network has templates only
+            return (yield from self._guide.estimate(picture, hints))
         number, whole = hints.object_number, squared(whole_box(picture), picture, least=0)
         if hints.side and hints.wrist_depth and hints.boxed and (number is not None or hints.no_object):
             return [(yield from self._run(picture, whole, hints.side, number, hints.wrist_depth))]
 
-        guide_hints = replace(hints, object_number=None if number is None else self._to_guide.get(number))
+        guide_number = None if number is None else self._to_guide.get(number)
+        guide_hints = replace(hints, object_number=guide_number, unnamed_objects=False)
         main, *others = yield from self._guide.estimate(picture, guide_hints)
         if main.hand is None and number is not None and number not in self._to_guide:
             # Only our network knows the object, and it needs some wrist.
@@ -86,16 +88,16 @@ class PaperEstimator:
     def _guided(self, picture: Picture, seen: Estimate, hints: Hints) -> Steps[Estimate]:
         number, whole = hints.object_number, squared(whole_box(picture), picture, least=0)
         if number is None and seen.object:
-            number = self._from_guide.get(seen.object.number)
+            number = self._numbers.get(seen.object.template.name)
         hand, held = seen.hand, None
-        if number is not None and seen.object and self._to_guide.get(number) == seen.object.number:
-            held = replace(seen.object, number=number)
+        if number is not None and seen.object and self._templates[number].name == seen.object.template.name:
+            held = replace(seen.object, template=self._templates[number])
         if hand is None:
             return Estimate(None, held)
 
         points = hand.vertices
         if seen.object:
-            template = self._guide_templates[seen.object.number]
+            template = seen.object.template
             points = np.vstack([points, template.vertices @ seen.object.rotation.T + seen.object.translation])
         box = whole if hints.boxed else squared(box_around(picture.project(points)).clip(*whole_box(picture)), picture)
         found = yield from self._run(picture, box, hand.side, number, hints.wrist_depth or float(hand.joints[0, 2]))
@@ -120,4 +122,4 @@ class PaperEstimator:
         pose = found["rotation"].astype(float), found["translation"] + joints[0] * depth / joints[0, 2]
         if side == "left":
             pose = mirrored_pose(self._templates[number], *pose)
-        return Estimate(hand, ObjectEstimate(number, 1.0, *pose))
+        return Estimate(hand, ObjectEstimate(self._templates[number], 1.0, *pose))

@@ -1,0 +1,61 @@
+"""Closed surfaces of one fixed topology, for things that have no mesh: a sphere with a radius for each vertex.
+
+Such a surface is star-shaped, so it never passes through itself. It has no holes and no handles.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import ConvexHull
+
+from handhold.arrays import Floats, Ints
+from handhold.geometry.triangles import area_vectors
+
+VERTICES = 1000  # as many as a template has
+
+
+class Sphere(NamedTuple):
+    directions: Floats  # (1000, 3) unit vectors
+    faces: Ints  # (1996, 3) wound outward
+    blur: csr_array  # (1000, 1000) takes the mean over each vertex and its neighbours
+
+
+@cache
+def sphere() -> Sphere:
+    """A Fibonacci sphere, whose vertices are evenly spread."""
+    steps = np.arange(VERTICES) + 0.5
+    heights, angles = 1 - 2 * steps / VERTICES, np.pi * (3 - 5**0.5) * steps
+    widths = np.sqrt(1 - heights**2)
+    directions = np.column_stack([widths * np.cos(angles), widths * np.sin(angles), heights])
+    faces = ConvexHull(directions).simplices
+    outward = (area_vectors(directions, faces) * directions[faces[:, 0]]).sum(1, keepdims=True) > 0
+    faces = np.where(outward, faces, faces[:, ::-1])
+    own = np.arange(VERTICES)
+    rows, columns = np.r_[faces.ravel(), own], np.r_[np.roll(faces, 1, axis=1).ravel(), own]
+    return Sphere(directions, faces, csr_array((1 / np.bincount(rows)[rows], (rows, columns))))
+
+
+def principal_axes(
+    points: Floats, weights: Floats, own_variance: Floats | float = 0.0
+) -> tuple[Floats, Floats, Floats]:
+    """The weighted mean (3,) of `points` (N, 3), their axes (3, 3) as columns, and their deviations (3,) along those.
+
+    The longest axis comes first, and the three make a rotation. `own_variance` (3,) is the points' own, along x, y, z.
+    """
+    shares = weights / weights.sum()
+    offsets = points - (centre := shares @ points)
+    variances, axes = np.linalg.eigh((offsets.T * shares) @ offsets + own_variance * np.eye(3))
+    axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(0) < 0, -1, 1)  # an axis has no sign of its own
+    axes[:, 2] *= np.sign(np.linalg.det(axes))
+    return centre, axes, np.sqrt(variances[::-1].clip(0))
+
+
+def in_own_frame(vertices: Floats, faces: Ints) -> tuple[Floats, Floats, Floats]:
+    """A surface's vertices along its principal axes, about the middle of its box, and the pose that puts them back."""
+    areas = np.linalg.norm(area_vectors(vertices, faces), axis=1)
+    _, rotation, _ = principal_axes(vertices[faces].mean(1), areas)
+    turned = vertices @ rotation
+    middle = (turned.min(0) + turned.max(0)) / 2
+    return turned - middle, rotation, rotation @ middle
