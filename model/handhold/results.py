@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import trimesh
 
 Side = Literal["right", "left"]
+UNNAMED = "unnamed"  # stands for a missing name where only text will do
 
 
 def _transform(rotation: Floats, translation: Floats) -> Floats:

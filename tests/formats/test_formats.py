@@ -32,7 +32,7 @@ def test_json_has_the_contracts_fields():
         "model": "name version",
         "camera": "width height intrinsics assumed source",
         "hand": "side confidence joints joints_2d joint_confidence wrist_rotation vertices faces topology",
-        "object": "name confidence rotation translation vertices faces id",
+        "object": "name confidence rotation translation vertices faces id size",
         "contact": "in_contact threshold min_distance max_penetration mean_penetration area hand_vertex_indices parts",
     }
     assert other == {name: to_dict(MUG)[name] for name in ("hand", "contact")} | {"object": other["object"]}

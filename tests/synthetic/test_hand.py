@@ -85,7 +85,7 @@ def test_the_fit_keeps_a_real_hand_and_mends_a_broken_one():
 def settle(vertices, template, sight, touching):
     """In the object's frame, seen from far away along `sight`."""
     place = 100 * np.array(sight)
-    moved, pose = CollisionSolver(HAND)(vertices + place, ObjectEstimate(0, 1, np.eye(3), place), template, touching)
+    moved, pose = CollisionSolver(HAND)(vertices + place, ObjectEstimate(template, 1, np.eye(3), place), touching)
     return moved - place, pose.translation - place
 
 

@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
 from handhold.options import MAX_HANDS_RANGE
-from handhold.results import Prediction
+from handhold.results import UNNAMED, Prediction
 
 STAGES = ("upload", "decode", "queue", "model", "encode")
 # The codes of requests that were given up for reasons other than their content.
@@ -47,5 +47,5 @@ class Metrics:
 
     def count_findings(self, prediction: Prediction) -> None:
         self._hands[prediction.hand.side if prediction.hand else "none"].inc()
-        self._objects.labels((prediction.object.name or "unnamed") if prediction.object else "none").inc()
+        self._objects.labels((prediction.object.name or UNNAMED) if prediction.object else "none").inc()
         self._hand_count.observe(len(prediction.hands))

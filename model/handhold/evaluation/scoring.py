@@ -14,7 +14,7 @@ from handhold.datasets.frames import BoxedHand, BoxLabels, Frame
 from handhold.datasets.symmetries import published_turns, round_turns
 from handhold.errors import DataError
 from handhold.evaluation import metrics
-from handhold.geometry.contact import surface_of
+from handhold.geometry.contact import surface_of, template_of
 from handhold.geometry.transforms import procrustes
 from handhold.results import Camera, Hand, Interaction, Prediction
 
@@ -120,9 +120,9 @@ class Scorer:
 
     def _penetration(self, prediction: Prediction) -> dict[str, float]:
         hand, held = prediction.hand, prediction.object
-        if not (hand and held and prediction.contact and held.name in self._templates):
+        if not (hand and held and prediction.contact):
             return {}
-        surface = surface_of(self._templates[held.name])
+        surface = surface_of(template_of(held, self._templates))
         depth = metrics.grid_penetration(hand.vertices, held.vertices, surface, held.rotation, held.translation)
         return {"pd": 1000 * depth, "cp": float(depth > 0), "pd_exact": 1000 * prediction.contact.mean_penetration}
 

@@ -8,7 +8,7 @@ from handhold.bundle.templates import Template
 from handhold.formats import palette
 from handhold.formats.document import to_dict
 from handhold.formats.gltf import Gltf, linear
-from handhold.results import Camera, HeldObject, Prediction
+from handhold.results import UNNAMED, Camera, HeldObject, Prediction
 
 TO_GLTF = np.diag([1.0, -1.0, -1.0])  # from OpenCV's camera frame
 
@@ -53,7 +53,7 @@ def hand_colours(touching: Floats) -> Floats:
 
 
 def add_object_mesh(gltf: Gltf, held: HeldObject) -> int:
-    return gltf.add_mesh(held.name or "unnamed", held.model_vertices, held.faces, linear(palette.OBJECT))
+    return gltf.add_mesh(held.name or UNNAMED, held.model_vertices, held.faces, linear(palette.OBJECT))
 
 
 def add_camera(gltf: Gltf, camera: Camera) -> None:

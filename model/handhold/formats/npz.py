@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from handhold.arrays import Ints
-from handhold.results import Interaction, Prediction
+from handhold.results import UNNAMED, Interaction, Prediction
 from handhold.timeline import Slots, Timed, frame_times, hand_id
 
 # The shape of each number field. A key in the file is the part's name and the field's, as in `hand_joints`.
@@ -26,7 +26,7 @@ SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
         "wrist_rotation": (3, 3),
         "vertices": (778, 3),
     },
-    "object": {"confidence": (), "rotation": (3, 3), "translation": (3,), "vertices": (1000, 3)},
+    "object": {"confidence": (), "rotation": (3, 3), "translation": (3,), "size": (3,), "vertices": (1000, 3)},
     "contact": {"min_distance": (), "max_penetration": (), "mean_penetration": (), "area": ()},
 }
 IN_MEMORY = 2**20  # bytes of each key; the rest waits in a temporary file
@@ -64,7 +64,8 @@ def write_npz(
         columns = max(columns, len(frame.others))
         whole |= {f"faces_{hand.side}": hand.faces for hand in frame.hands}
         for held in (part.object for part in frame.interactions if part.object):
-            whole[f"faces_{held.name}"], longest_name = held.faces, max(longest_name, len(held.name))
+            name = held.name or UNNAMED
+            whole[f"faces_{name}"], longest_name = held.faces, max(longest_name, len(name))
 
     with ExitStack() as stack:
         stacked: dict[str, IO[bytes]] = {}
@@ -111,6 +112,6 @@ def _arrays(interaction: Interaction, place: int, name_type: str) -> _Arrays:
         "hand_id": np.array(hand_id(hand, place) if hand else 0, np.int32),
         "hand_side": np.array(hand.side if hand else "", "U5"),
         "object_id": np.array(held.id if held else 0, np.int32),
-        "object_name": np.array(held.name if held else "", name_type),
+        "object_name": np.array((held.name or UNNAMED) if held else "", name_type),
         "contact_touching": interaction.touching > 0 if hand else np.zeros(778, bool),
     }

@@ -48,8 +48,10 @@ def associate(answers: Iterable[Prediction], times: Floats, names: Sequence[str]
     hand_trails, object_trails = _Trails(), _Trails()
     for frame, (answer, time) in enumerate(zip(answers, times, strict=True)):
         parts = list(enumerate(answer.interactions))
-        objects = {part.object.id: (place, part.object) for place, part in reversed(parts) if part.object}
-        seen = [(box_around(answer.camera.project(held.vertices)), held.name) for _, held in objects.values()]
+        objects = {
+            part.object.id: (place, part.object) for place, part in reversed(parts) if part.object and part.object.name
+        }
+        seen = [(box_around(answer.camera.project(held.vertices)), str(held.name)) for _, held in objects.values()]
         trail_of = dict(zip(objects, object_trails.extend(seen, time), strict=True))
         for place, held in objects.values():
             row = frame, place, trail_of[held.id], names.index(held.name), held.confidence, held.rotation

@@ -44,7 +44,7 @@ def settled(
     """
     hand, held, (model, settle) = prediction.hand, prediction.object, _hand()
     assert hand and held
-    vertices, pose = settle(hand.vertices, ObjectEstimate(0, 1, held.rotation, held.translation), template, np.inf)
+    vertices, pose = settle(hand.vertices, ObjectEstimate(template, 1, held.rotation, held.translation), np.inf)
     shift: Floats = held.translation - pose.translation if object_fixed else np.zeros(3)
     if wrist_depth:
         shift = shift_to_depth(vertices, model.regressor, float(model.regressor[0] @ hand.vertices[:, 2]))

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from handhold.arrays import Floats, Pixels
 from handhold.bundle.templates import Template
 from handhold.errors import InputError
+from handhold.geometry.contact import template_of
 from handhold.images import ImageSource
 from handhold.options import Box, Options, parse_options
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, Prediction
@@ -235,7 +236,7 @@ class _Tracking:
             ]
             if own.contact and is_spoilt(own.contact, before):
                 depth = None if place else self._options.wrist_depth
-                own = self._measured(settled(own, self._model.objects[part.object.name], depth, shared))
+                own = self._measured(settled(own, template_of(part.object, self._model.objects), depth, shared))
             assert own.object
             parts.append(replace(own.interactions[0], object=placed.setdefault(own.object.id, own.object)))
         return _composed(prediction, parts)

@@ -52,7 +52,7 @@ class Outcome:
 class Case:
     picture: LabelledPicture
     photograph: int | None  # its number; None for a render
-    name: int | None  # of the known object that a render shows
+    name: str | None  # of the known object that a render shows
 
 
 def _views(path: Path) -> Iterator[LabelledPicture]:
@@ -73,7 +73,7 @@ def _cases(photographs: Sequence[Path], library: Library) -> list[Case]:
     for _ in range(0, len(photographs), RENDER_CHUNK):
         layout = lay_out(library, RENDER_CHUNK, names.MIX, known[torch.randint(len(known), (RENDER_CHUNK,))])
         scenes = render(library, layout, RENDER_SIZE)
-        cases += [Case(labelled_scene(scenes[n]), None, int(scenes.shape[n, 0])) for n in range(RENDER_CHUNK)]
+        cases += [Case(labelled_scene(scenes[n]), None, library.names[scenes.shape[n, 0]]) for n in range(RENDER_CHUNK)]
     return cases
 
 
@@ -106,10 +106,10 @@ def hand_outcomes(bundle: Bundle, cases: list[Case]) -> Iterator[Outcome]:
 
 def name_outcomes(bundle: Bundle, cases: list[Case], presence: Logistic) -> Iterator[Outcome]:
     """Of every name that it considers beside the hands that it keeps. In a render another name may be a prop's."""
-    hints = Hints(max_hands=Options.max_hands)
+    hints = Hints(max_hands=Options.max_hands, unnamed_objects=False)
     for case, _, estimates in _run(bundle, replace(_PERMISSIVE, hand=presence), cases, hints):
         for held in {estimate.object.id: estimate.object for estimate in estimates if estimate.object}.values():
-            if case.name in (None, held.number):
+            if case.name in (None, held.template.name):
                 yield Outcome(held.evidence, case.name is not None, case.photograph)
 
 
