@@ -22,7 +22,7 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
-BAND_PIXELS = 2**21  # a larger image is converted in bands of this size, so that the copies on the way stay small
+BAND_PIXELS = 2**19  # a larger image is converted in bands of this size, so that the copies on the way stay small
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
 SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
 SAME_COLOUR_LEVELS = 2  # of 255; the many variants of the sRGB profile differ by this much, and need no conversion
