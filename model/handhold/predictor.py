@@ -13,6 +13,7 @@ from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
 from handhold.errors import InputError
 from handhold.geometry.contact import measure_contact, surface_of, template_of
+from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.images import ImageSource, Photo, load_photo
 from handhold.mano import load_mano_faces
@@ -52,6 +53,7 @@ class Predictor:
     """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces.
 
     `precision` may be "int8" on a CPU or "float16" on a GPU, which are quicker and a little less exact.
+    With `raw_mesh`, a hand's mesh is the model's own, which `hand.pose` and `hand.shape` then only approach.
     """
 
     def __init__(
@@ -61,7 +63,9 @@ class Predictor:
         device: str = "auto",
         mano: Path | str | None = None,
         precision: str = "float32",
+        raw_mesh: bool = False,
     ) -> None:
+        self._rig, self._raw_mesh = served_rig(), raw_mesh
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
         spec = model_spec(bundle.manifest.name)
@@ -121,6 +125,11 @@ class Predictor:
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:
         return self._contact(hand, held, template_of(held, self.objects), threshold)
 
+    def rigged(self, hand: Hand, camera: Camera, parameters: HandParameters | None = None) -> Hand:
+        """`hand` with a mesh that its `pose` and `shape` give exactly; see `HandRig.rigged`."""
+        posed = self._rig.rigged(hand, camera, parameters)
+        return replace(hand, pose=posed.pose, shape=posed.shape) if self._raw_mesh else posed
+
     def _contact(self, hand: Hand, held: HeldObject, template: Template, threshold: float) -> Contact:
         pose = (held.rotation, held.translation)
         return measure_contact(hand.vertices, hand.faces, self._parts, surface_of(template), *pose, threshold)
@@ -156,7 +165,7 @@ class Predictor:
 
     def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
         faces = self._hand.faces if self._mano_faces is None else self._mano_faces
-        return Hand(
+        estimated = Hand(
             side=hand.side,
             confidence=hand.confidence,
             joints=hand.joints,
@@ -167,6 +176,7 @@ class Predictor:
             faces=(faces if hand.side == "right" else faces[:, ::-1]).copy(),
             topology="open" if self._mano_faces is None else "mano",
         )
+        return self.rigged(estimated, camera)
 
     def _object_result(self, held: ObjectEstimate) -> HeldObject:
         template = held.template

@@ -48,6 +48,16 @@ class Camera:
 
 
 @dataclass(frozen=True)
+class ManoParameters:
+    """The arguments of `smplx.MANO` with `use_pca=False` and `flat_hand_mean=True`, for the hand's side."""
+
+    global_orient: Floats  # (3,)
+    hand_pose: Floats  # (45,)
+    betas: Floats  # (10,)
+    transl: Floats  # (3,)
+
+
+@dataclass(frozen=True)
 class Hand:
     side: Side
     confidence: float
@@ -58,6 +68,10 @@ class Hand:
     vertices: Floats  # (778, 3)
     faces: Ints  # (1538, 3), wound outward
     topology: Literal["mano", "open"]
+    # They pose the rig of `GET /hand`, as `HandParameters` describes. Empty in the answer of a server without a rig.
+    pose: Floats = field(default_factory=lambda: np.empty((0, 3)), kw_only=True)  # (16, 3) rotation vectors
+    shape: Floats = field(default_factory=lambda: np.empty(0), kw_only=True)  # (16,) size, then bone lengths
+    mano: ManoParameters | None = field(default=None, kw_only=True)  # only given a MANO model file
 
     @property
     def wrist_pose(self) -> Floats:

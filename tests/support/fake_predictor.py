@@ -87,6 +87,8 @@ class FakePredictor:
             vertices,
             faces,
             "open",
+            pose=np.zeros((16, 3)),
+            shape=np.ones(16),
         )
         template = self.objects.get(options.object, self.objects["025_mug"])
         held = HeldObject(template.name, 0.9, np.eye(3), centre, template.vertices + centre, template.faces)

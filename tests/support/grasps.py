@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import load_templates
 from handhold.geometry.contact import measure_contact, surface_of
+from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
 from support import ROOT
@@ -31,7 +32,19 @@ def make_hand(vertices, side="right", confidence=0.9, camera=CAMERA):
     joints = HAND.regressor @ vertices
     faces = HAND.faces if side == "right" else HAND.faces[:, ::-1]
     rotation = wrist_rotation(joints, side)
-    return Hand(side, confidence, joints, camera.project(joints), np.full(21, 0.8), rotation, vertices, faces, "open")
+    fitted = served_rig().fit(vertices, joints[0], side)
+    measured = joints, camera.project(joints), np.full(21, 0.8), rotation, vertices, faces
+    return Hand(side, confidence, *measured, "open", pose=fitted.pose, shape=fitted.shape)
+
+
+def random_parameters(seed, side="right"):
+    """A hand of any size and orientation, with every joint turned about every axis."""
+    rng = np.random.default_rng(seed)
+    pose = rng.normal(0, 0.15, (16, 3)) - rng.uniform(0, 1, (16, 1)) * [1, 0, 0]
+    pose[0] = Rotation.random(random_state=seed).as_rotvec()
+    shape = np.r_[rng.uniform(0.8, 1.2), rng.uniform(0.95, 1.05, 15)]
+    shape[1:] /= np.average(shape[1:], weights=np.linalg.norm(served_rig().offsets[1:], axis=1))
+    return HandParameters(side, pose, shape, np.array([0, 0, 0.5]) + rng.uniform(-0.05, 0.05, 3))
 
 
 def make_object(name, rotation, translation, confidence=0.8):

@@ -10,11 +10,11 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.geometry.contact import Surface
+from handhold.geometry.hand_rig import served_rig
 from handhold.geometry.skeleton import PARENTS, TIP_JOINTS, TIP_VERTICES, wrist_rotation
 from handhold.pipeline.collision import CollisionSolver
-from handhold.pipeline.config import CollisionConfig
+from handhold.pipeline.config import CollisionConfig, HandConfig
 from handhold.pipeline.estimates import ObjectEstimate
-from handhold.pipeline.hand_fit import HandFit
 from handhold.synthetic.scenes.poses import free_poses, grasp_poses, random_builds
 from handhold.synthetic.scenes.rig import RIG_FILE, Build, Rig
 from support import SHARED
@@ -68,18 +68,11 @@ def test_z_leaves_the_back_of_either_hand(side, mirror):
     assert rotation[:, 2] @ turn @ nails > 0.8 * np.linalg.norm(nails)
 
 
-def test_the_fit_keeps_a_real_hand_and_mends_a_broken_one():
-    fit = HandFit(HAND)
+def test_the_served_rig_can_take_the_poses_of_the_scenes_hands():
+    rig = served_rig()
     for vertices in posed_hands(10):
-        assert np.linalg.norm(HAND.regressor @ (fit(vertices, left=False) - vertices), axis=1).mean() < 0.004
-    broken, finger = HAND.vertices.astype(float), HAND.parts == 3
-    broken[finger] = broken[finger] * [1, 0.5, 1] + [0, 0.048, 0]
-    broken[100] += 0.04
-    mended = fit(broken, left=False)
-    np.testing.assert_allclose(fit(broken * [-1, 1, 1], left=True), mended * [-1, 1, 1], atol=1e-9)
-    assert (bones(broken) / bones(HAND.vertices)).min() < 0.6
-    np.testing.assert_allclose(bones(mended) / bones(HAND.vertices), 1, atol=0.17)
-    assert np.linalg.norm(mended[100] - HAND.vertices[100]) < 0.01
+        fitted = rig.vertices(rig.fit(vertices, rig.regressor[0] @ vertices, "right", HandConfig.bone_play))
+        assert np.linalg.norm(HAND.regressor @ (fitted - vertices), axis=1).mean() < 0.004
 
 
 def settle(vertices, template, sight, touching):

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from handhold import ModelError, Predictor
 from handhold.attention import AttentionProbe
 from handhold.bundle.manifest import WEIGHTS_FILE
+from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.paper import crop_matrix, squared
@@ -66,7 +67,7 @@ def bundle(state, objects, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predictor(bundle):
-    return Predictor(bundle)
+    return Predictor(bundle, raw_mesh=True)
 
 
 def crop(case):
@@ -118,7 +119,7 @@ def test_every_stage_matches(bundle):
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
 def test_answers_over_http_are_the_authors(bundle, predictor, state, backend):
-    with server_thread(predictor if backend == "onnx" else Predictor(bundle, backend)) as client:
+    with server_thread(predictor if backend == "onnx" else Predictor(bundle, backend, raw_mesh=True)) as client:
         client.wait_until_ready()
         assert client.get("/ready").json()["backend"] == backend
         for case in range(3):
@@ -131,6 +132,13 @@ def test_answers_over_http_are_the_authors(bundle, predictor, state, backend):
             assert max(errors) < 0.05
     assert answer["hand"]["topology"] == "mano"
     assert answer["hand"]["faces"] == state["module.human_model_layer.th_faces"].tolist()
+
+
+def test_by_default_the_mesh_is_the_posed_rig(bundle, predictor):
+    hand, raw = (each.predict(crop(0), **told(0)).hand for each in (Predictor(bundle), predictor))
+    posed = served_rig().vertices(HandParameters("right", hand.pose, hand.shape, hand.joints[0]))
+    assert worst_mm(hand.vertices, posed) < 0.001
+    np.testing.assert_array_equal(hand.joints[0], raw.joints[0])
 
 
 def test_a_box_in_a_larger_image_is_the_same_crop(predictor):
@@ -190,7 +198,7 @@ def test_what_is_named_is_answered_and_the_rest_follows_the_shipped_model(predic
 
 
 def test_the_attention_of_an_imported_bundle_can_be_fetched(bundle):
-    attention = AttentionProbe(bundle).attend(crop(0), **told(0))
+    attention = AttentionProbe(bundle, raw_mesh=True).attend(crop(0), **told(0))
     assert worst_mm(attention.prediction.hand.vertices, EXPECTED["hand_vertices"][0]) < 0.05
     np.testing.assert_allclose(attention.hand_to_object.sum(1), np.ones(778), atol=1e-4)
 

@@ -48,6 +48,15 @@ class Camera(Schema):
     """Where the intrinsics come from: the request, the file's EXIF focal length, or the image's size alone."""
 
 
+class Mano(Schema):
+    """The arguments of `smplx.MANO` with `use_pca=False` and `flat_hand_mean=True`, for the hand's side."""
+
+    global_orient: Point
+    hand_pose: list[float] = Field(min_length=45, max_length=45)
+    betas: list[float] = Field(min_length=10, max_length=10)
+    transl: Point
+
+
 class Hand(Schema):
     side: Literal["right", "left"]
     confidence: Confidence
@@ -62,6 +71,12 @@ class Hand(Schema):
     faces: list[Face] = Field(default_factory=list)
     """1538, wound outward. Left out with `mesh=false`."""
     topology: Literal["mano", "open"]
+    pose: list[Point] = Field(min_length=16, max_length=16)
+    """Rotation vectors in MANO's joint order: the wrist's in the camera's frame, then each joint's in its parent's."""
+    shape: list[float] = Field(min_length=16, max_length=16)
+    """The factor on the whole rig of `GET /hand`, then the factor on each joint's offset from its parent."""
+    mano: Mano | None = None
+    """Only from a server that was given a MANO model file."""
 
 
 class HeldObject(Schema):

@@ -8,10 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
 from handhold.datasets.frames import reading
-from handhold.geometry.skeleton import FROM_MANO_ORDER, TIP_VERTICES
+from handhold.geometry.skeleton import BONE_PARENTS, FROM_MANO_ORDER, TIP_VERTICES
 from handhold.pickles import load_arrays
-
-_PARENTS = (0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # of joints 1 to 15, in MANO's order
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class ManoModel:
         rest = rest + self.posedirs @ (turns[1:] - np.eye(3)).ravel()
         moves = np.tile(np.eye(4), (16, 1, 1))
         moves[:, :3, :3], moves[:, :3, 3] = turns, pivots - np.einsum("jab,jb->ja", turns, pivots)
-        for joint, parent in enumerate(_PARENTS, 1):
+        for joint, parent in enumerate(BONE_PARENTS[1:], 1):
             moves[joint] = moves[parent] @ moves[joint]
         blended = np.tensordot(self.weights, moves[:, :3], 1)
         vertices: Floats = np.einsum("vab,vb->va", blended[..., :3], rest) + blended[..., 3] + translation

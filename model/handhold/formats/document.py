@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
+from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ManoParameters, ModelInfo, Prediction
 
 DECIMALS = 6  # of arrays: a micrometre
 SCALAR_DECIMALS = 9  # areas and mean depths are small numbers
 MESH_FIELDS = {"vertices": np.float64, "faces": np.int64}
+OPTIONAL_FIELDS = ("mano", "distortion")  # left out, not null, where there is none
 
 
 def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
@@ -22,7 +23,10 @@ def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
     def section(part: object) -> object:
         if isinstance(part, list):
             return [sections(other) for other in part]
-        return part and {name: _tidy(value) for name, value in vars(part).items() if mesh or name not in MESH_FIELDS}
+        return part and {name: _tidy(value) for name, value in vars(part).items() if is_shown(name, value)}
+
+    def is_shown(name: str, value: object) -> bool:
+        return (mesh or name not in MESH_FIELDS) and (name not in OPTIONAL_FIELDS or value is not None)
 
     return orjson.dumps(sections(prediction), option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -57,6 +61,8 @@ def _interaction(parts: Mapping[str, Any]) -> Interaction:
 
 
 def _tidy(value: object) -> object:
+    if isinstance(value, ManoParameters):
+        return {name: _tidy(values) for name, values in vars(value).items()}
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "f":
             return np.ascontiguousarray(value, np.float64).round(DECIMALS)
@@ -71,6 +77,8 @@ def _fields(kind: type[Hand | HeldObject | Contact], part: Mapping[str, Any]) ->
             fields[name] = np.array(part.get(name, ()), MESH_FIELDS[name]).reshape(-1, 3)
         elif isinstance(part.get(name), list):
             fields[name] = np.array(part[name], np.int64 if name == "hand_vertex_indices" else np.float64)
+        elif name == "mano" and name in part:
+            fields[name] = ManoParameters(**{key: np.array(values, np.float64) for key, values in part[name].items()})
         elif name in part:
             fields[name] = part[name]
     return fields

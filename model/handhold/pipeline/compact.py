@@ -10,6 +10,7 @@ from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import Bundle, added_graph
 from handhold.bundle.templates import Template
+from handhold.geometry.hand_rig import HandRig
 from handhold.geometry.vectors import lengths
 from handhold.pipeline.association import Association, Associator, grasp_inputs, shift_to_depth, tilt_to_depth
 from handhold.pipeline.batching import Steps, ask, together
@@ -19,8 +20,8 @@ from handhold.pipeline.crops import Picture
 from handhold.pipeline.detection import Detections, Detector, Locator
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.hand import HandFinder, JointFusion, RoughHand, joint_confidence
-from handhold.pipeline.hand_fit import HandFit
 from handhold.pipeline.object import ObjectFinder, RoughObject
+from handhold.results import Side
 
 
 class Finish(IntEnum):
@@ -48,7 +49,7 @@ class CompactEstimator:
         self.hand_finder = HandFinder(self._regressor, config)
         self.object_finder = ObjectFinder(templates, added, config.object)
         self.associator = Associator(self._locator, self.object_finder, config)
-        self._fuse_joints, self._fit_hand = JointFusion(hand, config.hand), HandFit(hand, config.hand.bone_play)
+        self._fuse_joints, self._rig = JointFusion(hand, config.hand), HandRig(hand)
         self._resolve_collision = CollisionSolver(hand, config.collision)
 
     @staticmethod
@@ -130,7 +131,9 @@ class CompactEstimator:
         pose = shared or (self._object_estimate(held, outputs, scale) if held else None)
 
         if self._finish is Finish.COLLISION_FREE:
-            vertices = self._fit_hand(vertices, hand.left)
+            side: Side = "left" if hand.left else "right"
+            fitted = self._rig.fit(vertices, regressor[0] @ vertices, side, self.config.hand.bone_play)
+            vertices = self._rig.vertices(fitted)
             if pose:
                 vertices, pose = self._resolve_collision(vertices, pose, float(outputs["touching"]))
 
