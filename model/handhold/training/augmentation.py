@@ -33,8 +33,8 @@ class ColourJitter:
     def draw(self, rng: Generator, count: int, strength: float = 1.0) -> tuple[Floats, Floats]:
         """Colour matrices (N, 3, 3), and the exponents (N,) that follow them. A `strength` of 0 changes nothing."""
         saturation, exposure, gamma = (
-            np.exp(strength * rng.uniform(*np.log(limits), (count, 1, 1)))
-            for limits in (self.saturation, self.exposure, self.gamma)
+            np.exp(strength * rng.uniform(np.log(low), np.log(high), (count, 1, 1)))
+            for low, high in (self.saturation, self.exposure, self.gamma)
         )
         saturation *= rng.random((count, 1, 1)) > self.grey_share * strength
         tint = self.tint * strength * rng.standard_normal((count, 3, 3))
