@@ -31,7 +31,7 @@ def test_json_has_the_contracts_fields():
     assert {name: " ".join(part) for name, part in written.items()} == {
         "model": "name version",
         "camera": "width height intrinsics assumed source",
-        "hand": "side confidence joints joints_2d joint_confidence wrist_rotation vertices faces topology",
+        "hand": "side confidence joints joints_2d joint_confidence wrist_rotation vertices faces topology pose shape",
         "object": "name confidence rotation translation vertices faces id size",
         "contact": "in_contact threshold min_distance max_penetration mean_penetration area hand_vertex_indices parts",
     }
