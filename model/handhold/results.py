@@ -140,7 +140,7 @@ class Interaction:
         """The transform (4, 4) from the object's model frame to the wrist's; None unless both are present."""
         if self.hand is None or self.object is None:
             return None
-        return np.linalg.inv(self.hand.wrist_pose) @ self.object.pose
+        return np.asarray(np.linalg.inv(self.hand.wrist_pose) @ self.object.pose)
 
     @property
     def touching(self) -> Floats:

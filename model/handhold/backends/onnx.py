@@ -66,7 +66,7 @@ class _FixedBatch:
     def __init__(self, path: Path, batch: int, device: str) -> None:
         self.batch, self._session = batch, _open_bound(path, batch, device)
         self._binding = self._session.io_binding()
-        ones = {v.name: np.ones([batch, *v.shape[1:]], _TYPES[v.type]) for v in self._session.get_inputs()}
+        ones: Arrays = {v.name: np.ones([batch, *v.shape[1:]], _TYPES[v.type]) for v in self._session.get_inputs()}
         ones |= {name: 0 * array for name, array in ones.items() if array.dtype == np.int64}  # object numbers
         self._inputs = {name: OrtValue.ortvalue_from_numpy(array, device, 0) for name, array in ones.items()}
         self._held = ones  # on the CPU, these arrays are the buffers

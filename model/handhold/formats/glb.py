@@ -49,7 +49,7 @@ def template_glb(template: Template) -> bytes:
 
 def hand_colours(touching: Floats) -> Floats:
     """Linear colours (V, 3), from skin where `touching` (V,) is 0 to red where it is 1."""
-    return np.stack([1 - touching, touching], axis=1) @ linear([palette.HAND, palette.CONTACT])
+    return np.asarray(np.stack([1 - touching, touching], axis=1) @ linear([palette.HAND, palette.CONTACT]))
 
 
 def add_object_mesh(gltf: Gltf, held: HeldObject) -> int:

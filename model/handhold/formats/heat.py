@@ -14,7 +14,7 @@ VIEWS = 4
 
 def heat_colours(values: Floats) -> Floats:
     """RGB (N, 3) from 0 to 255: dark blue at the least of `values` (N,), through green, to red at the greatest."""
-    levels = np.rint(255 * (values - values.min()) / max(np.ptp(values), 1e-12)).astype(np.uint8)
+    levels = np.rint(255 * (values - values.min()) / max(float(np.ptp(values)), 1e-12)).astype(np.uint8)
     return np.asarray(cv2.applyColorMap(levels[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1], float)
 
 

@@ -135,7 +135,7 @@ def _draw_skeleton(layer: Pixels, joints: Floats, view: Camera, raster: Raster, 
     x, y = np.moveaxis(np.rint(pixels).clip(0, (view.width - 1, view.height - 1)).astype(int), -1, 0)
     under_own_skin = (own_faces.start <= raster.face[y, x]) & (raster.face[y, x] < own_faces.stop)
     seen = (depth > NEAR) & (depth < raster.depth[y, x] + FLESH * under_own_skin)
-    thickness = round(np.clip(0.002 * view.intrinsics[0] / max(depth.mean(), NEAR), 1, 8))
+    thickness = round(np.clip(0.002 * view.intrinsics[0] / max(float(depth.mean()), NEAR), 1, 8))
     fixed = np.rint(pixels * 2**SUBPIXEL_BITS).astype(np.int32)
     for bones, visible, rgb in zip(fixed, seen, palette.FINGERS, strict=True):
         pieces = np.stack([bones[:, :-1], bones[:, 1:]], axis=2)[visible[:, :-1] & visible[:, 1:]]

@@ -45,7 +45,9 @@ class Surface:
     @cached_property
     def _grid(self) -> Floats:
         """Signed distances at the corners of cubes that fill a box around the mesh, flattened."""
-        return self.query(self._low + self._cell * np.indices((self._last + 1).astype(int)).reshape(3, -1).T)[0]
+        return self.query(self._low + self._cell * np.indices((self._last + 1).astype(int).tolist()).reshape(3, -1).T)[
+            0
+        ]
 
     def within(self, points: Floats, limit: float) -> tuple[Ints, Floats, Floats]:
         """Rows (K,) of `points` (N, 3) and `query`'s answer for them. Far points are most of the work, and left out.

@@ -108,7 +108,7 @@ class Detector:
 
     def tiles(self, size: Floats) -> list[Circle]:
         """Overlapping squares that cover a picture of `size` (width, height)."""
-        side = self._config.tile_side * size.max()
+        side = self._config.tile_side * float(size.max())
         counts = np.ceil((size - side).clip(0) / (side * (1 - self._config.tile_overlap))).astype(int) + 1
         across, down = (
             np.linspace(side / 2, length - side / 2, count) - 0.5 for length, count in zip(size, counts, strict=True)
@@ -207,7 +207,7 @@ class Locator:
             if not circles:
                 break
             corners = np.array([circle.centre + sign * circle.radius for circle in circles for sign in (-1, 1)])
-            half_side = np.ptp(corners, axis=0).max() / 2 * (1 if held else config.zoom_bare_hand_margin)
+            half_side = float(np.ptp(corners, axis=0).max()) / 2 * (1 if held else config.zoom_bare_hand_margin)
             if half_side > config.zoom_fill * maps.window.radius or maps.window.radius < config.zoom_stop_radius:
                 break
             radius = max(config.zoom_margin * half_side, config.zoom_min_radius)

@@ -106,7 +106,7 @@ class _Trails:
     def extend(self, seen: Sequence[tuple[Floats, str]], time: float) -> list[int]:
         """The trail of each of the next frame's sightings, which are pixels (N, 2) and a label."""
         tips = [tip for tip in self._tips if self._last_time - tip.time <= LONGEST_GAP]
-        costs = np.array([tip.cost(*one, time, time - self._last_time) for one in seen for tip in tips])
+        costs: Floats = np.array([tip.cost(*one, time, time - self._last_time) for one in seen for tip in tips])
         costs = costs.reshape(len(seen), len(tips))
         # Just above any real cost, so that no good match is given up for two that are barely possible.
         unmatched = costs[np.isfinite(costs)].max(initial=0) + REACH

@@ -126,7 +126,7 @@ def _turn(frame: av.VideoFrame) -> Ints:
     """The quarter turn or mirroring (2, 2) nearest to the frame's display matrix: `shown = (x, y) @ turn`."""
     stated = frame.side_data.get("DISPLAYMATRIX")
     matrix = np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2] if stated else np.eye(2)
-    pattern = np.eye(2, dtype=int)[:: 1 if abs(matrix[0, 0]) >= abs(matrix[0, 1]) else -1]
+    pattern = np.eye(2, dtype=int)[:: 1 if abs(int(matrix[0, 0])) >= abs(int(matrix[0, 1])) else -1]
     return np.where(matrix < 0, -pattern, pattern)
 
 

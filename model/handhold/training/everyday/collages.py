@@ -100,7 +100,7 @@ class Collages:
 
     def _framed(self, rng: Generator, picture: LabelledPicture, size: int) -> LabelledPicture:
         """All of the picture, or a part of it; mostly a part that shows a hand."""
-        whole = size / picture.size.max()
+        whole = size / float(picture.size.max())
         focus: Floats = picture.size * rng.uniform(0.35, 0.65, 2)
         scale, target = whole * log_uniform(rng, 0.9, 2.8), np.full(2, size / 2)
         if picture.hands and rng.random() < 0.8:
@@ -117,7 +117,7 @@ class Collages:
         size, source = len(canvas.parts), self.pools["hand-free"].draw(rng)
         centre, reach = rng.uniform(0, size, 2), size * log_uniform(rng, 0.06, 0.3)
         scale, focus = reach / source.size.min() / rng.uniform(0.15, 0.35), source.size * rng.uniform(0.35, 0.65, 2)
-        piece = source.warped(similarity(focus, centre, scale, rng.normal(0, 0.8)), size, size)
+        piece = source.warped(similarity(focus, centre, float(scale), rng.normal(0, 0.8)), size, size)
         blot = cv2.resize(rng.random((9, 9), np.float32), (size, size), interpolation=cv2.INTER_CUBIC)
         return _paste(rng, canvas, piece, (6 * (_fade(size, centre, reach) - blot)).clip(0, 1) * (blot > 0))
 
