@@ -12,6 +12,7 @@ from handhold.images import Photo
 from handhold.modeling.compact.config import PADDING
 
 NEVER_ZERO = 1e-9  # added to a direction or a length that may vanish
+_NEAREST_SHARE = 0.2  # of the subject's depth; keeps a guess in a very wide view before the camera
 _ALIASING_STEP = 0.9  # source pixels for each of a crop's, from which to twice which no detail aliases
 
 
@@ -60,6 +61,20 @@ def knuckle_direction(joints: Floats) -> Floats:
 class View:
     rotation: Floats  # (3, 3) from the picture's camera to this one; a mirroring one has determinant −1
     tan: float  # of half the field of view
+
+    def depth_of(self, points: Floats) -> float:
+        """The mean depth in this view of `points` (N, 3) in the picture's camera."""
+        return float(points.mean(0) @ self.rotation[2])
+
+    def to_crop(self, points: Floats, depth: float) -> Floats:
+        """Crop coordinates (N, 3): x and y run from −1 to 1, and z, in the same unit at `depth`, counts from there."""
+        own = points @ self.rotation.T
+        return np.column_stack([own[:, :2] / own[:, 2:], own[:, 2] / depth - 1]) / self.tan
+
+    def from_crop(self, places: Floats, depth: float) -> Floats:
+        """From crop coordinates (..., 3) to metres in this view's own frame."""
+        depths = depth * np.maximum(1 + self.tan * places[..., 2:], _NEAREST_SHARE)
+        return np.concatenate([self.tan * places[..., :2] * depths, depths], -1)
 
 
 def _from_cells(size: int) -> Floats:
