@@ -21,8 +21,9 @@ from handhold.modeling.registry import model_spec
 from handhold.options import Box, Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
+from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle, Picture
-from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.estimates import Estimate, ExpectedHand, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.paper import PaperEstimator
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
@@ -37,6 +38,8 @@ class Job:
     options: Options
     camera: Camera
     box: tuple[int, int, int, int]
+    expected: tuple[ExpectedHand, ...] = ()  # `Tracker` sets these two; see `Hints`
+    search: bool = True
 
 
 def _boxes_overlap(one: Box, other: Box) -> bool:
@@ -68,6 +71,7 @@ class Predictor:
         self._rig, self._raw_mesh = served_rig(), raw_mesh
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
+        self.config = load_config(bundle)
         spec = model_spec(bundle.manifest.name)
         self.objects, self._hand = bundle.templates, bundle.hand
         self._parts = self._hand.parts
@@ -149,6 +153,8 @@ class Predictor:
             main_hand=main_hand,
             known_objects=options.object != "unknown",
             unnamed_objects=options.object != "known",
+            expected=job.expected,
+            search=job.search,
         )
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
         estimates = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)

@@ -8,5 +8,5 @@ collision     after the refinement, no hand sinks into its object
 
 `config` holds every threshold, `crops` the virtual cameras, and `estimates` what goes in and comes out. Each step is a
 generator that asks for graphs, so that `batching` can run many pictures and hands at once. `paper` is the paper's
-own network, guided by the compact one.
+own network, guided by the compact one. In a video, `tracking` takes the place of detection on most frames.
 """

@@ -21,6 +21,7 @@ from handhold.pipeline.detection import Detections, Detector, Locator
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.hand import HandFinder, JointFusion, RoughHand, joint_confidence
 from handhold.pipeline.object import ObjectFinder, RoughObject
+from handhold.pipeline.tracking import Follower
 from handhold.results import Side
 
 
@@ -50,6 +51,7 @@ class CompactEstimator:
         self.object_finder = ObjectFinder(templates, added, config.object)
         self.associator = Associator(self._locator, self.object_finder, config)
         self._fuse_joints, self._rig = JointFusion(hand, config.hand), HandRig(hand)
+        self._follow = Follower(self._detect, self.hand_finder, self.object_finder, self.associator, templates, config)
         self._resolve_collision = CollisionSolver(hand, config.collision)
 
     @staticmethod
@@ -58,6 +60,8 @@ class CompactEstimator:
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         """One estimate for each hand, the main one first. Without a hand, one that holds at most an object."""
+        if hints.expected and (followed := (yield from self._follow(picture, hints))):
+            return (yield from self.reconstruct(picture, followed, hints.wrist_depth))
         detections = yield from self._detect(picture, hints)
         hands = yield from self.hand_finder(picture, detections, hints)
         if not hands:

@@ -180,6 +180,65 @@ class CollisionConfig:
 
 
 @dataclass(frozen=True)
+class TrackingConfig:
+    """From frame to frame. "Widths" are those of a hand or an object in the image."""
+
+    search_interval: float = 0.4  # seconds; a new hand must be noticed within half a second
+    offline_search_interval: float = 0.1  # seconds, in a whole video, where nobody waits for each frame
+    probation: float = 0.2  # seconds for which a new hand's side is judged in every frame; later only in searches
+    longest_gap: float = 0.5  # seconds for which something that is not seen keeps its id
+    shortest_appearance: float = 0.3  # seconds; when the whole video is known, a briefer one is taken for a mistake
+    assumed_detector_logit: float = 0.0  # even odds, about what it gives a real hand, where it has not run
+    assumed_name_chance: float = 0.8  # in place of the locator's, for an object that is followed
+    min_hand_chance: float = 0.15  # for a followed hand to stay; half of what a new one needs
+    min_name_chance: float = 0.1  # for a followed object to stay; fingers hide it for a moment
+    sure_name_chance: float = 0.8  # at which a search does not look for another object in that hand
+    match_reach: float = 1.0  # widths between two sightings of one thing, on top of what it can move
+    top_speed: float = 15.0  # widths a second
+    other_side_cost: float = 0.5  # widths that a hand of the other side counts as
+    staleness_cost: float = 1.0  # widths that each second without a sighting counts as
+    velocity_memory: float = 0.1  # seconds over which velocity is averaged
+    pose_memory: float = 0.2  # seconds over which earlier poses choose among an object's symmetric ones
+    shape_interval: float = 0.1  # seconds between the views that improve an unnamed shape; nearer ones add nothing
+    shape_memory: float = 10.0  # seconds after which a view counts a third, so that early mistakes fade
+    unseen_weight: float = 0.1  # of a surface that faces the camera or away, where one on the outline weighs 1
+    distinct_axes: float = 0.25  # of the mean variance; axes that differ less cannot show a turn, and follow the hand
+    min_grasp_parts: int = 2  # fingers, or the palm, that must touch; one alone is a poke
+    grasp_delay: float = 0.15  # seconds of such a touch that make a grasp
+    release_delay: float = 0.3  # seconds without a touch that make a release
+    release_margin: float = 0.005  # metres beyond the contact threshold within which a grasp goes on
+    max_penetration: float = 0.005  # metres that smoothing may push a hand into its object
+
+
+@dataclass(frozen=True)
+class SmoothingConfig:
+    """Cutoffs are in hertz: slower motion is kept, and faster motion is taken for noise."""
+
+    # Live. Each cutoff is that of a thing at rest, and rises by its gain times the speed (the 1€ filter).
+    live_across_cutoff: float = 2.0
+    live_across_gain: float = 20.0  # for each radian a second of the line of sight
+    live_depth_cutoff: float = 0.8
+    live_depth_gain: float = 2.0  # for each e-fold change of depth a second
+    live_turn_cutoff: float = 1.0
+    live_turn_gain: float = 1.0  # for each unit a second of the rotation matrix, in the root mean square
+    live_finger_cutoff: float = 1.5
+    live_finger_gain: float = 30.0  # for each summed bone length a second, in the root mean square
+    speed_cutoff: float = 1.0  # of the speed itself, or noise would pass for motion
+    max_turn: float = 0.6  # radians that an object turns in one step; a pose farther off must last to be believed
+    turn_patience: float = 0.2  # seconds that it must last
+    # With the whole video, forwards and backwards.
+    across_cutoff: float = 4.0
+    depth_cutoff: float = 1.5
+    turn_cutoff: float = 2.0
+    finger_cutoff: float = 2.5
+    # A frame that is this much farther from its neighbours' median than usual counts half.
+    across_outlier: float = 0.01  # radians
+    depth_outlier: float = 0.02  # log ratio
+    turn_outlier: float = 0.03  # of the rotation matrix, in the root mean square
+    finger_outlier: float = 0.003  # summed bone lengths, in the root mean square
+
+
+@dataclass(frozen=True)
 class PipelineConfig:
     calibration: Calibration
     detection: DetectionConfig = DetectionConfig()
@@ -189,6 +248,8 @@ class PipelineConfig:
     object: ObjectConfig = ObjectConfig()
     association: AssociationConfig = AssociationConfig()
     collision: CollisionConfig = CollisionConfig()
+    tracking: TrackingConfig = TrackingConfig()
+    smoothing: SmoothingConfig = SmoothingConfig()
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")

@@ -10,6 +10,16 @@ from handhold.results import Side
 
 
 @dataclass(frozen=True)
+class ExpectedHand:
+    """Where tracking expects a hand and its known object, from earlier frames."""
+
+    joints: Floats  # (21, 3)
+    side: Side | None  # None has it judged afresh
+    object_name: str | None = None
+    object_points: Floats | None = None  # (N, 3) on its surface
+
+
+@dataclass(frozen=True)
 class Hints:
     """What the user asserts. The side, the object and the depth are the main hand's."""
 
@@ -22,6 +32,8 @@ class Hints:
     main_hand: Circle | None = None
     known_objects: bool = True  # may be reported
     unnamed_objects: bool = True
+    expected: tuple[ExpectedHand, ...] = ()  # the main one first
+    search: bool = True  # for other hands and objects than the expected ones
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.config import Evidence, HandConfig, PipelineConfig
 from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, View, knuckle_direction
-from handhold.pipeline.detection import Detections, Detector, Verified, Verifier
+from handhold.pipeline.detection import Candidate, Detections, Detector, LocatedHand, Verified, Verifier
 from handhold.pipeline.estimates import Hints
 from handhold.results import Side
 
@@ -70,7 +70,20 @@ class HandFinder:
             other = yield from self.run(picture, verified, circle, down, not best.left)
             if self._side_score(other) - self._side_score(best) > head_start:
                 best = other
-        direction = knuckle_direction(best.places)
+        return (yield from self._well_cropped(picture, best, circle))
+
+    def follow(
+        self, picture: Picture, candidate: Candidate, located: LocatedHand | None, left: bool
+    ) -> Steps[RoughHand]:
+        """The same for a hand whose place and side are known, so that the verifier can run beside the hand stage."""
+        view = picture.view_of(candidate.circle, HAND_MARGIN, candidate.direction + NEVER_ZERO, left)
+        verified, outputs = yield from together(self._verifier(picture, candidate, located), self._infer(picture, view))
+        hand = self._rough_hand(picture, verified, view, outputs, left)
+        return (yield from self._well_cropped(picture, hand, candidate.circle))
+
+    def _well_cropped(self, picture: Picture, best: RoughHand, circle: Circle) -> Steps[RoughHand]:
+        """`best`, or a second run if it lies askew in its crop or far from `circle`, which that was cut around."""
+        config, verified, direction = self._config, best.verified, knuckle_direction(best.places)
         length = lengths(direction)
         has_direction = length > config.min_direction_length * best.circle.radius
         askew = has_direction and best.view.rotation[1, :2] @ direction < config.upright_cosine * length
@@ -81,18 +94,30 @@ class HandFinder:
     def run(self, picture: Picture, verified: Verified, circle: Circle, down: Floats, left: bool) -> Steps[RoughHand]:
         """The hand stage, once, on a crop of `circle` in which the direction `down` (2,) points down."""
         view = picture.view_of(circle, HAND_MARGIN, down + NEVER_ZERO, left)
-        outputs = yield from ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
+        return self._rough_hand(picture, verified, view, (yield from self._infer(picture, view)), left)
+
+    def _infer(self, picture: Picture, view: View) -> Steps[Arrays]:
+        return ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
+
+    def _rough_hand(self, picture: Picture, verified: Verified, view: View, outputs: Arrays, left: bool) -> RoughHand:
         joints = self._regressor @ outputs["vertices"] @ view.rotation
-        places = picture.project(joints)
-        around = Circle.around(places)
-        radius = max(around.radius, self._config.min_radius * picture.matrix[0, 0] / joints[:, 2].mean())
-        evidence = self._evidence(verified, outputs, lengths(places - verified.joints).mean() / radius)
-        circle, confidence = Circle(around.centre, radius), self._presence.chance(evidence)
+        places, circle = picture.project(joints), self.circle_around(picture, joints)
+        evidence = self._evidence(verified, outputs, lengths(places - verified.joints).mean() / circle.radius)
+        confidence = self._presence.chance(evidence)
         return RoughHand(verified, view, outputs, left, joints, places, circle, evidence, confidence)
 
+    def circle_around(self, picture: Picture, joints: Floats) -> Circle:
+        """For joints (21, 3) in the picture's camera."""
+        around = Circle.around(picture.project(joints))
+        least = self._config.min_radius * picture.matrix[0, 0] / joints[:, 2].mean()
+        return Circle(around.centre, max(around.radius, least))
+
     def same_hand(self, one: RoughHand, other: RoughHand) -> bool:
+        return one.circle.nesting(other.circle) > self._part_nesting or self.same_joints(one, other)
+
+    def same_joints(self, one: RoughHand, other: RoughHand) -> bool:
         gap = lengths(one.places - other.places).mean() / max(one.circle.radius, other.circle.radius)
-        return one.circle.nesting(other.circle) > self._part_nesting or bool(gap < self._config.same_joints_distance)
+        return bool(gap < self._config.same_joints_distance)
 
     def _plausible(self, verified: list[Verified], hints: Hints) -> list[Verified]:
         """Those worth a run of the hand stage. A given side may be that of any of them."""
