@@ -8,8 +8,8 @@ ROOT = Path(__file__).parents[1]
 # Folders and modules of `handhold`, and with `app.` of `handhold_app`.
 LAYERS = {
     "basics": "arrays errors markdown pickles results",
-    "inputs": "options images cameras mano bundle",
-    "geometry": "geometry timeline",
+    "inputs": "options images cameras bundle",
+    "geometry": "geometry mano timeline",
     "networks": "modeling",
     "runtimes": "backends",
     "pipeline": "pipeline",

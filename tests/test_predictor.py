@@ -15,10 +15,12 @@ from PIL import Image
 
 from handhold import ModelError, Predictor
 from handhold.bundle.manifest import MANIFEST_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.formats import from_dict, rig_glb, to_dict
 from handhold.images import load_image, load_photo
 from handhold.pipeline.crops import Circle, Picture
 from support import ROOT
 from support.example import IMAGE, TRUTH
+from support.khronos import skinned_with
 from support.serving import encode, needs, server_thread
 from support.shipped import shipped_backend
 
@@ -37,6 +39,14 @@ def plain(predictor):
 
 def from_wrist(joints, truth=JOINTS):
     return np.linalg.norm(joints - joints[0] - truth + truth[0], axis=1).mean()
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["right", "left"])
+def test_skinning_the_served_rig_gives_the_vertices_of_a_grasp(predictor, step):
+    prediction = from_dict(to_dict(predictor.predict(IMAGE[:, ::step])))
+    hand = prediction.hand
+    assert prediction.contact.in_contact and hand.side == ("right" if step == 1 else "left")
+    assert np.abs(skinned_with(rig_glb(hand.side), hand.pose, hand.shape, hand.joints[0]) - hand.vertices).max() < 1e-5
 
 
 def test_the_example_is_answered_correctly(plain):

@@ -16,7 +16,7 @@ from handhold.geometry.contact import measure_contact, surface_of, template_of
 from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.images import ImageSource, Photo, load_photo
-from handhold.mano import load_mano_faces
+from handhold.mano import is_model_file, load_mano_faces
 from handhold.modeling.registry import model_spec
 from handhold.options import Box, Options, clip_box, parse_options
 from handhold.pipeline.batching import Steps, run_together
@@ -24,6 +24,7 @@ from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle, Picture
 from handhold.pipeline.estimates import Estimate, ExpectedHand, HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.mano_fit import ManoFit
 from handhold.pipeline.paper import PaperEstimator
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
@@ -53,8 +54,9 @@ def _hand_circle(hand_box: Box, crop: Box) -> Circle:
 
 
 class Predictor:
-    """Runs a model bundle: the shipped one unless `model` names a folder. `mano` is a file with MANO's faces.
+    """Runs a model bundle: the shipped one unless `model` names a folder.
 
+    `mano` is a file with MANO's faces. If it is MANO's model file, hands get `mano` too.
     `precision` may be "int8" on a CPU or "float16" on a GPU, which are quicker and a little less exact.
     With `raw_mesh`, a hand's mesh is the model's own, which `hand.pose` and `hand.shape` then only approach.
     """
@@ -76,8 +78,10 @@ class Predictor:
         self.objects, self._hand = bundle.templates, bundle.hand
         self._parts = self._hand.parts
         self._mano_faces = load_mano_faces(Path(mano)) if mano else None
+        self._fit_mano = ManoFit(Path(mano)) if mano and is_model_file(Path(mano)) else None
         if self._mano_faces is None and spec.mano_topology:
             self._mano_faces = self._hand.faces
+        self.hand_faces = self._hand.faces if self._mano_faces is None else self._mano_faces  # of a right hand
         self._backend = open_backend(bundle, backend, device, precision) if isinstance(backend, str) else backend
         self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
         self._threads = TwoThreads()
@@ -132,7 +136,8 @@ class Predictor:
     def rigged(self, hand: Hand, camera: Camera, parameters: HandParameters | None = None) -> Hand:
         """`hand` with a mesh that its `pose` and `shape` give exactly; see `HandRig.rigged`."""
         posed = self._rig.rigged(hand, camera, parameters)
-        return replace(hand, pose=posed.pose, shape=posed.shape) if self._raw_mesh else posed
+        hand = replace(hand, pose=posed.pose, shape=posed.shape) if self._raw_mesh else posed
+        return replace(hand, mano=self._fit_mano(hand.vertices, hand.side)) if self._fit_mano else hand
 
     def _contact(self, hand: Hand, held: HeldObject, template: Template, threshold: float) -> Contact:
         pose = (held.rotation, held.translation)
@@ -170,7 +175,7 @@ class Predictor:
         return Interaction(hand, held, None)
 
     def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
-        faces = self._hand.faces if self._mano_faces is None else self._mano_faces
+        faces = self.hand_faces
         estimated = Hand(
             side=hand.side,
             confidence=hand.confidence,

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from handhold.datasets import open_dataset
 from handhold.datasets.boxes import given_box
-from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.photos import write_photos
-from handhold.errors import DataError
+from handhold.errors import DataError, ModelError
+from handhold.mano import ManoModel
 from handhold.pickles import load_arrays
 from support import SHARED
 from support.dataset_trees import (
@@ -118,7 +118,7 @@ def test_faults_name_the_file_and_what_was_expected(tmp_path):
     shutil.rmtree(dexycb / "calibration/intrinsics")
     with pytest.raises(DataError, match=f"{CAMERA}_640x480.yml as a camera's calibration"):
         open_dataset(dexycb, "test", None, TEMPLATES)
-    with pytest.raises(DataError, match=r"as MANO_RIGHT\.pkl"):
+    with pytest.raises(ModelError, match=r"as MANO_RIGHT\.pkl"):
         ManoModel.load(ho3d / "train.txt")
     (tmp_path / "labels.jsonl").write_text(json.dumps({"image": "a.jpg"}))
     with pytest.raises(DataError, match="`intrinsics`, at line 1"):

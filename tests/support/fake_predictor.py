@@ -34,6 +34,7 @@ class FakePredictor:
     backend = "numpy"
     device = "cpu"
     precision = "float32"
+    hand_faces = (np.arange(1538)[:, None] + np.arange(3)) % 778
 
     def __init__(self, seconds=0.0):
         box = trimesh.creation.box((0.1, 0.2, 0.05))
@@ -74,7 +75,7 @@ class FakePredictor:
         rng = np.random.default_rng(0)
         centre = np.array([0, 0, options.wrist_depth or 0.5])
         vertices = rng.uniform(-0.005, 0.005, (778, 3)) + centre
-        faces = (np.arange(1538)[:, None] + np.arange(3)) % 778
+        faces = self.hand_faces
         side = "left" if options.hand == "left" else "right"
         joints = vertices[:21]
         hand = Hand(

@@ -1,5 +1,7 @@
 """Predictions of known geometry, built from the shipped hand and templates."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -8,6 +10,7 @@ from handhold.bundle.templates import load_templates
 from handhold.geometry.contact import measure_contact, surface_of
 from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.geometry.skeleton import wrist_rotation
+from handhold.geometry.star_shapes import sphere
 from handhold.results import Camera, Hand, HeldObject, ModelInfo, Prediction
 from support import ROOT
 
@@ -60,3 +63,19 @@ def grasp(turn=BACK_TO_CAMERA, wrist=(0.0, 0.09, 0.55), name="006_mustard_bottle
     across = Rotation.from_euler("zy", [113, 90], degrees=True)
     held = make_object(name, (turn * across).as_matrix(), turn.apply([0, 0.095, -0.04]) + wrist)
     return Prediction(ModelInfo("test", "1"), camera, hand, held, contact(hand, held))
+
+
+def posed_grasp(seed, side="right"):
+    """A hand in a random pose of the rig, beside an object in a random pose."""
+    parameters = random_parameters(seed, side)
+    flat = grasp(Rotation.from_rotvec(parameters.pose[0]), parameters.wrist, side=side)
+    hand = served_rig().rigged(flat.hand, flat.camera, parameters)
+    return replace(flat, hand=hand, contact=contact(hand, flat.object))
+
+
+def unnamed(prediction, radii, id=1):
+    """The same, with an ellipsoid without a name in place of its object."""
+    held = prediction.object
+    vertices = (sphere().directions * radii) @ held.rotation.T + held.translation
+    thing = HeldObject(None, 0.8, held.rotation, held.translation, vertices, sphere().faces, id)
+    return replace(prediction, object=thing)

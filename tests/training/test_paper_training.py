@@ -14,11 +14,11 @@ from scipy.spatial import KDTree
 from handhold import ModelError, Predictor
 from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
 from handhold.datasets import open_dataset
-from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.symmetries import published_turns
 from handhold.errors import DataError
 from handhold.evaluation.protocol import predict_frames
 from handhold.geometry.transforms import MIRROR, mirrored_pose
+from handhold.mano import ManoModel
 from handhold.modeling.layers.rotations import about_axis
 from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.paper import from_lixels

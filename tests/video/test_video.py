@@ -12,7 +12,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from handhold.errors import InputError
-from handhold.formats import animation, to_animated_glb, to_npz
+from handhold.formats import to_animated_glb, to_npz
 from handhold.timeline import TrackedHand
 from handhold.video import Video, iter_track, smoothing, track, write_video
 from handhold.video.association import bone_length
@@ -30,7 +30,7 @@ from support.grasps import (
     make_hand,
     make_object,
 )
-from support.khronos import complaints, document, floats, needs_validator
+from support.khronos import document, replay
 
 FPS = 30
 NOTHING = replace(grasp(), hand=None, object=None, contact=None)
@@ -399,46 +399,6 @@ def tracked(prediction, number):
     return replace(prediction, hand=TrackedHand(**vars(prediction.hand), id=number))
 
 
-def replay(glb, name):
-    """A node's times and its vertices (T, V, 3) in OpenCV's frame, with weights clamped as Blender does."""
-    gltf = document(glb)
-    (animation,) = gltf["animations"]
-    node = [node["name"] for node in gltf["nodes"]].index(name)
-    samplers = {
-        channel["target"]["path"]: animation["samplers"][channel["sampler"]]
-        for channel in animation["channels"]
-        if channel["target"]["node"] == node
-    }
-    times = floats(glb, samplers["rotation"]["input"]).ravel()
-    keys = {path: floats(glb, sampler["output"]).astype(float) for path, sampler in samplers.items()}
-    (primitive,) = gltf["meshes"][gltf["nodes"][node]["mesh"]]["primitives"]
-    shapes = floats(glb, primitive["attributes"]["POSITION"])
-    if "targets" in primitive:
-        targets = [floats(glb, target["POSITION"]) for target in primitive["targets"]]
-        shapes = shapes + np.tensordot(keys["weights"].reshape(len(times), -1).clip(0, 1), targets, 1)
-    posed = shapes @ Rotation.from_quat(keys["rotation"]).as_matrix().transpose(0, 2, 1) + keys["translation"][:, None]
-    return times, posed * [1, -1, -1]
-
-
-def test_the_animation_replays_each_frames_hand_and_object(monkeypatch):
-    monkeypatch.setattr(animation, "CHUNK", 8)
-    frames = [bent(prediction, index / 5) for index, prediction in enumerate(moving(20))]
-    glb = to_animated_glb(frames, FPS)
-    for name in ("hand", "object"):
-        times, posed = replay(glb, name)
-        assert np.allclose(times, np.arange(20) / FPS)
-        assert np.abs(posed - [getattr(frame, name).vertices for frame in frames]).max() < 0.0002
-
-
-def test_the_animation_stays_within_a_millimetre_however_varied_the_shapes(monkeypatch):
-    monkeypatch.setattr(animation, "FINE_COMPONENTS", 2)
-    monkeypatch.setattr(animation, "CHUNK", 4)
-    rng, start = np.random.default_rng(0), bare(0).hand.vertices
-    frames = [replace(NOTHING, hand=make_hand(start + rng.normal(0, 0.002, start.shape))) for _ in range(10)]
-    errors = replay(to_animated_glb(frames, FPS), "hand")[1] - [frame.hand.vertices for frame in frames]
-    assert np.linalg.norm(errors, axis=2).max() < 0.001
-
-
 def test_each_tracked_hand_keeps_its_node_and_its_column_at_the_given_times():
     main, times = tracked(bare(0, confidence=1), 1), [0, 0.1, 0.5]
     frames = [scene(main, tracked(bare(0.3), 2), tracked(bare(-0.3, confidence=sure), 3)) for sure in (0.8, 0.95)]
@@ -455,24 +415,15 @@ def test_each_tracked_hand_keeps_its_node_and_its_column_at_the_given_times():
 def test_a_shared_object_is_one_node_and_one_id():
     frame = scene(grasp(), grasp(side="left"))
     nodes = document(to_animated_glb([frame] * 2, FPS))["nodes"]
-    assert [node["name"] for node in nodes] == ["camera", "hand", "hand_2", "object"]
+    assert [node["name"] for node in nodes if "mesh" in node or "camera" in node] == [
+        "camera",
+        "hand",
+        "hand_2",
+        "object",
+    ]
     arrays = np.load(io.BytesIO(to_npz(frame)))
     assert arrays["others_object_id"].tolist() == [arrays["object_id"]] and "faces_left" in arrays
     assert arrays["others_contact_touching"].shape == (1, 778)
-
-
-@needs_validator
-@pytest.mark.parametrize(
-    "frames",
-    [
-        [NOTHING],
-        [NOTHING, bent(grasp(), 1), *moving(4), NOTHING, scene(grasp(name="025_mug", side="left"), bare(0))],
-        [grasp()],
-    ],
-    ids=len,
-)
-def test_animations_pass_the_khronos_validator(frames):
-    assert complaints(to_animated_glb(frames, FPS)) == []
 
 
 def test_npz_stacks_frames_and_marks_what_is_absent():

@@ -33,11 +33,11 @@ def evaluate(
     """
     from handhold import Predictor
     from handhold.datasets import open_dataset
-    from handhold.datasets.mano_model import ManoModel
     from handhold.datasets.photos import LABELS_FILE
     from handhold.evaluation import benchmark
     from handhold.evaluation.report import format_report, side_by_side
     from handhold.evaluation.scoring import Scorer, load_scans
+    from handhold.mano import ManoModel
 
     predictor, hand = Predictor(model, backend, device), ManoModel.load(mano) if mano else None
     options = {"object": "unknown"} if unnamed else {}

@@ -23,6 +23,7 @@ Confidence = Annotated[float, Field(ge=0, le=1)]
 MEDIA_TYPES = {"json": "application/json", "glb": "model/gltf-binary", "png": "image/png"}
 PREDICTION_FORMATS: tuple[AnswerFormat, ...] = get_args(AnswerFormat)
 TEMPLATE_FORMATS: tuple[AnswerFormat, ...] = ("json", "glb")
+RIG_SIDE = Definition(Choice(("right", "left")), "The left rig is the right one's mirror image.", "right")
 BEARER = {"bearer": {"type": "http", "scheme": "bearer", "description": "Needed if the server was given a key."}}
 _OPTIONAL_KEY: Json = {"security": [{"bearer": []}, {}]}
 _BINARY = {"type": "string", "format": "binary"}
@@ -195,6 +196,12 @@ def predict(object_names: Sequence[str]) -> Json:
     return _operation("predict", Prediction, errors, PREDICTION_FORMATS, extra)
 
 
+def get_hand() -> Json:
+    extra = _OPTIONAL_KEY | {"parameters": list(_query({"side": RIG_SIDE}).values())}
+    operation = _operation("get_hand", None, (401, 422), ("glb",), extra)
+    return operation | {"response_class": Response}
+
+
 def list_objects() -> Json:
     return _operation("list_objects", ObjectList, (401, 422), extra=_OPTIONAL_KEY)
 
@@ -219,7 +226,7 @@ def metrics() -> Json:
 
 
 def _operation(
-    name: str, model: type[Schema], errors: Sequence[int], formats: Sequence[str] = (), extra: Json | None = None
+    name: str, model: type[Schema] | None, errors: Sequence[int], formats: Sequence[str] = (), extra: Json | None = None
 ) -> Json:
     files = {MEDIA_TYPES[format]: {"schema": _BINARY} for format in formats if format != "json"}
     responses: dict[int, Json] = {200: {"model": model, "content": files}}

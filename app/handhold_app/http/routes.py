@@ -112,6 +112,14 @@ def _model_routes(service: Service) -> APIRouter:
             body = await _unless_abandoned(request, service.predict(image, options, replace(answer, format=chosen)))
         return _file_response(body, chosen, "prediction")
 
+    @router.get("/hand", **openapi.get_hand())
+    async def get_hand(request: Request) -> Response:
+        """The rig as a skinned GLB. Posed by a hand's `pose`, `shape` and wrist, it gives that hand's `vertices`."""
+        given = name_options(request.query_params.multi_items(), ("side",))
+        word = openapi.RIG_SIDE.kind.parse("side", given.get("side", openapi.RIG_SIDE.default))
+        body = formats.rig_glb("left" if word == "left" else "right", service.model.hand_faces)
+        return _file_response(body, "glb", f"{word}_hand")
+
     @router.get("/objects", **openapi.list_objects())
     async def list_objects(request: Request) -> Response:
         """The objects that the model knows."""

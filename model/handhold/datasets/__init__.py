@@ -6,8 +6,8 @@ from pathlib import Path
 from handhold.bundle.templates import Template
 from handhold.datasets import dexycb, ho3d, photos
 from handhold.datasets.frames import Dataset, Split
-from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
+from handhold.mano import ManoModel
 
 
 def open_dataset(root: Path, split: Split, mano: ManoModel | None, templates: Mapping[str, Template]) -> Dataset:

@@ -14,8 +14,8 @@ from tqdm import tqdm
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
 from handhold.datasets.frames import Dataset, Frame, Split, read_image, reading
-from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
+from handhold.mano import ManoModel
 from handhold.results import Camera
 
 LAYOUT = "calibration/, beside DATE-subject-NN/ with SEQUENCE/meta.yml and SEQUENCE/CAMERA/"

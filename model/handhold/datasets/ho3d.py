@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
 from handhold.datasets.frames import Dataset, Frame, Split, read_image, reading
-from handhold.datasets.mano_model import ManoModel
 from handhold.errors import DataError
 from handhold.geometry.skeleton import FROM_MANO_ORDER
+from handhold.mano import ManoModel
 from handhold.pickles import load_arrays
 
 LAYOUT = "train.txt or evaluation.txt, beside train/ or evaluation/ with SEQUENCE/rgb/ and SEQUENCE/meta/"

@@ -1,14 +1,16 @@
-"""A prediction or a template as a GLB file."""
+"""A prediction, a template or the hand's rig as a GLB file."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handhold.arrays import Floats
+from handhold.arrays import Floats, Ints
 from handhold.bundle.templates import Template
 from handhold.formats import palette
+from handhold.formats.armature import add_skinned_hand
 from handhold.formats.document import to_dict
 from handhold.formats.gltf import Gltf, linear
-from handhold.results import UNNAMED, Camera, HeldObject, Prediction
+from handhold.geometry.hand_rig import served_rig
+from handhold.results import UNNAMED, Camera, HeldObject, Prediction, Side
 
 TO_GLTF = np.diag([1.0, -1.0, -1.0])  # from OpenCV's camera frame
 
@@ -45,6 +47,17 @@ def template_glb(template: Template) -> bytes:
     mesh = gltf.add_mesh(template.name, template.vertices, template.faces, linear(palette.OBJECT))
     gltf.add("nodes", name="object", mesh=mesh)
     return gltf.to_bytes({"name": template.name, "size": template.size.tolist(), "symmetries": template.symmetries})
+
+
+def rig_glb(side: Side = "right", faces: Ints | None = None) -> bytes:
+    """The flat hand in its wrist's frame, skinned to 16 joints in MANO's order. `faces` are a right hand's.
+
+    To get a hand's `vertices`, give each joint its row of `pose` as its rotation. Give the wrist `joints[0]` as its
+    translation and `shape[0]` as its scale, and multiply each other joint's translation by its value in `shape`.
+    """
+    gltf, faces = Gltf(), served_rig().faces if faces is None else faces
+    add_skinned_hand(gltf, "hand", side, faces if side == "right" else faces[:, ::-1], linear(palette.HAND))
+    return gltf.to_bytes({"side": side})
 
 
 def hand_colours(touching: Floats) -> Floats:

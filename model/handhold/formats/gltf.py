@@ -1,4 +1,4 @@
-"""A small writer of binary glTF 2.0. Unlike trimesh's, it can write morph targets and animations."""
+"""A small writer of binary glTF 2.0. Unlike trimesh's, it can write skins, morph targets and animations."""
 
 import struct
 from typing import Any
@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from handhold.arrays import Floats, Ints
 from handhold.geometry.triangles import vertex_normals
 
-COMPONENT_TYPES = {"uint32": 5125, "float32": 5126}
+COMPONENT_TYPES = {"uint8": 5121, "uint32": 5125, "float32": 5126}
+ELEMENT_TYPES = {1: "SCALAR", 2: "VEC2", 3: "VEC3", 4: "VEC4", 16: "MAT4"}
 VERTEX_BUFFER, INDEX_BUFFER = 34962, 34963
 
 
@@ -21,7 +22,7 @@ def linear(srgb: ArrayLike) -> Floats:
 
 
 class Gltf:
-    """One scene, of nodes without children. `document` is the glTF JSON."""
+    """One scene. `document` is the glTF JSON."""
 
     def __init__(self) -> None:
         self.document: dict[str, Any] = {"asset": {"version": "2.0", "generator": "handhold"}}
@@ -34,8 +35,9 @@ class Gltf:
         return len(entries) - 1
 
     def add_array(self, values: NDArray[Any], target: int | None = None) -> int:
-        """Store (N,) or (N, 2 to 4) values and return their accessor's index."""
-        values = np.ascontiguousarray(values, "<f4" if values.dtype.kind == "f" else "<u4")
+        """Store (N,), (N, 2 to 4) or (N, 16) values and return their accessor's index. Bytes come in fours."""
+        stored = "<f4" if values.dtype.kind == "f" else "u1" if values.dtype == np.uint8 else "<u4"
+        values = np.ascontiguousarray(values, stored)
         columns = np.ascontiguousarray(values.reshape(len(values), -1).T)
         place = {"buffer": 0, "byteOffset": len(self._binary), "byteLength": values.nbytes}
         self._binary += values.tobytes()
@@ -44,12 +46,12 @@ class Gltf:
             bufferView=self.add("bufferViews", **place, **({"target": target} if target else {})),
             componentType=COMPONENT_TYPES[values.dtype.name],
             count=len(values),
-            type="SCALAR" if values.ndim == 1 else f"VEC{len(columns)}",
+            type=ELEMENT_TYPES[len(columns)],
             min=columns.min(axis=1).tolist(),
             max=columns.max(axis=1).tolist(),
         )
 
-    def add_attributes(self, **attributes: Floats) -> dict[str, int]:
+    def add_attributes(self, **attributes: NDArray[Any]) -> dict[str, int]:
         return {name: self.add_array(values, VERTEX_BUFFER) for name, values in attributes.items()}
 
     def add_mesh(self, name: str, vertices: Floats, faces: Ints, colour: Floats) -> int:
@@ -69,7 +71,9 @@ class Gltf:
 
     def to_bytes(self, extras: dict[str, Any]) -> bytes:
         """The GLB file. `extras` goes on both the root and the scene, since readers keep one or the other."""
-        scene = {"nodes": list(range(len(self.document["nodes"]))), "extras": extras}
+        nodes = self.document["nodes"]
+        children = {child for node in nodes for child in node.get("children", ())}
+        scene = {"nodes": [index for index in range(len(nodes)) if index not in children], "extras": extras}
         document = self.document | {"scene": 0, "scenes": [scene], "extras": extras}
         binary = b""
         if self._binary:

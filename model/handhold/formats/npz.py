@@ -25,10 +25,13 @@ SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
         "joint_confidence": (21,),
         "wrist_rotation": (3, 3),
         "vertices": (778, 3),
+        "pose": (16, 3),
+        "shape": (16,),
     },
     "object": {"confidence": (), "rotation": (3, 3), "translation": (3,), "size": (3,), "vertices": (1000, 3)},
     "contact": {"min_distance": (), "max_penetration": (), "mean_penetration": (), "area": ()},
 }
+MANO_SHAPES = {"global_orient": (3,), "hand_pose": (45,), "betas": (10,), "transl": (3,)}  # as in `hand_mano_betas`
 IN_MEMORY = 2**20  # bytes of each key; the rest waits in a temporary file
 
 _Arrays = dict[str, NDArray[Any]]
@@ -59,9 +62,10 @@ def write_npz(
     whole: _Arrays = {} if numbers is None else {"frame": numbers}
     if times is not None or isinstance(frames, Timed):
         whole["time"] = frame_times(len(frames), None, times, frames)
-    columns, longest_name = 0, 1
+    columns, longest_name, with_mano = 0, 1, False
     for frame in frames:
         columns = max(columns, len(frame.others))
+        with_mano |= any(hand.mano for hand in frame.hands)
         whole |= {f"faces_{hand.side}": hand.faces for hand in frame.hands}
         for held in (part.object for part in frame.interactions if part.object):
             name = held.name or UNNAMED
@@ -70,7 +74,7 @@ def write_npz(
     with ExitStack() as stack:
         stacked: dict[str, IO[bytes]] = {}
         scratch = str(file.parent) if isinstance(file, Path) else None
-        for row in _rows(frames, columns, f"U{longest_name}"):
+        for row in _rows(frames, columns, f"U{longest_name}", with_mano):
             for key, values in row.items():
                 if key not in stacked:
                     stacked[key] = stack.enter_context(SpooledTemporaryFile(IN_MEMORY, dir=scratch))
@@ -87,11 +91,11 @@ def write_npz(
                     shutil.copyfileobj(array, entry)
 
 
-def _rows(frames: Sequence[Prediction], columns: int, name_type: str) -> Iterator[_Arrays]:
+def _rows(frames: Sequence[Prediction], columns: int, name_type: str, with_mano: bool) -> Iterator[_Arrays]:
     """Each frame's arrays. A further hand keeps its column for as long as it is one."""
-    slots, absent = Slots(), _arrays(_ABSENT, 0, name_type)
+    slots, absent = Slots(), _arrays(_ABSENT, 0, name_type, with_mano)
     for frame in frames:
-        main, *others = (_arrays(part, place, name_type) for place, part in enumerate(frame.interactions))
+        main, *others = (_arrays(part, place, name_type, with_mano) for place, part in enumerate(frame.interactions))
         taken = slots.assign([(int(other["hand_id"]), None) for other in others])
         row = {"camera_intrinsics": np.array(frame.camera.intrinsics, np.float32)} | main
         for key, blank in absent.items():
@@ -101,13 +105,16 @@ def _rows(frames: Sequence[Prediction], columns: int, name_type: str) -> Iterato
         yield row
 
 
-def _arrays(interaction: Interaction, place: int, name_type: str) -> _Arrays:
+def _arrays(interaction: Interaction, place: int, name_type: str, with_mano: bool) -> _Arrays:
     hand, held = interaction.hand, interaction.object
     arrays: _Arrays = {
-        f"{part}_{field}": np.full(shape, getattr(getattr(interaction, part), field, np.nan), np.float32)
+        f"{part}_{field}": _numbers(getattr(interaction, part), field, shape)
         for part, fields in SHAPES.items()
         for field, shape in fields.items()
     }
+    if with_mano:
+        mano = hand.mano if hand else None
+        arrays |= {f"hand_mano_{field}": _numbers(mano, field, shape) for field, shape in MANO_SHAPES.items()}
     return arrays | {
         "hand_id": np.array(hand_id(hand, place) if hand else 0, np.int32),
         "hand_side": np.array(hand.side if hand else "", "U5"),
@@ -115,3 +122,9 @@ def _arrays(interaction: Interaction, place: int, name_type: str) -> _Arrays:
         "object_name": np.array((held.name or UNNAMED) if held else "", name_type),
         "contact_touching": interaction.touching > 0 if hand else np.zeros(778, bool),
     }
+
+
+def _numbers(part: object, field: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """NaN if the part is absent, or if a server left the field out."""
+    values = getattr(part, field, np.nan)
+    return np.full(shape, values if np.size(values) else np.nan, np.float32)

@@ -10,14 +10,13 @@ from handhold.arrays import Floats, Ints
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.geometry.skeleton import BONE_JOINTS, BONE_PARENTS, MANO_BONES, skinned, wrist_rotation
-from handhold.geometry.transforms import MIRROR, nearest_rotation
+from handhold.geometry.transforms import MIRROR, MIRRORED_TURN, nearest_rotation
 from handhold.geometry.vectors import lengths
 from handhold.results import Camera, Hand, Side
 
 INFLUENCES = 4  # bones that move one vertex: as many as every reader of glTF supports
 _PARENTS = np.array(BONE_PARENTS)
 _LINKS = tuple(slice(first, 16, 3) for first in (1, 2, 3))  # every finger's first bone, its second, and its third
-_MIRRORED_TURN = np.array([1, -1, -1])  # what `MIRROR` does to a rotation vector
 
 
 @dataclass(frozen=True)
@@ -79,12 +78,12 @@ class HandRig:
             turns[link] = nearest_rotation(covariances[link] - places[link] * levers[link, None])
         turns[1:] = turns[_PARENTS[1:]].mT @ turns[1:]
         pose = np.array([cv2.Rodrigues(turn)[0][:, 0] for turn in turns])
-        return HandParameters(side, pose * _MIRRORED_TURN if side == "left" else pose, shape, wrist)
+        return HandParameters(side, pose * MIRRORED_TURN if side == "left" else pose, shape, wrist)
 
     def vertices(self, parameters: HandParameters) -> Floats:
         """The posed mesh (778, 3) in the camera's frame."""
         left, shape = parameters.side == "left", parameters.shape
-        pose = parameters.pose * _MIRRORED_TURN if left else parameters.pose
+        pose = parameters.pose * MIRRORED_TURN if left else parameters.pose
         linear = np.array([cv2.Rodrigues(turn)[0] for turn in pose])
         linear[0] *= shape[0]
         spans, places = (shape[:, None] * self.offsets)[..., None], np.zeros((16, 3, 1))

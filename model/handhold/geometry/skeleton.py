@@ -12,6 +12,8 @@ FROM_MANO_ORDER = [0, 13, 14, 15, 16, 1, 2, 3, 17, 4, 5, 6, 18, 10, 11, 12, 19, 
 BONE_JOINTS = (0, *(joint for joint in range(1, 21) if joint % 4))  # where the palm and each finger bone start
 # MANO's bones are the palm, then the index, middle, little and ring fingers and the thumb, each from its base.
 MANO_BONES = [0, 4, 5, 6, 7, 8, 9, 13, 14, 15, 10, 11, 12, 1, 2, 3]  # their places in `BONE_JOINTS`
+_MANO_FINGERS = ("index", "middle", "little", "ring", "thumb")
+BONE_NAMES = ("wrist", *(f"{finger}{link}" for finger in _MANO_FINGERS for link in (1, 2, 3)))  # in MANO's order
 BONE_PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # in either order
 TIP_JOINTS = (4, 8, 12, 16, 20)
 TIP_VERTICES = (744, 333, 444, 555, 672)

@@ -15,10 +15,10 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
 from handhold.datasets import open_dataset
 from handhold.datasets.frames import Frame, with_tips
-from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.symmetries import published_turns
 from handhold.errors import DataError
 from handhold.geometry.skeleton import TIP_VERTICES
+from handhold.mano import ManoModel
 from handhold.synthetic.scenes.layout import REACH, Layout, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import rasterize

@@ -12,9 +12,9 @@ from torch import distributed
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import WEIGHTS_FILE, meshes_folder, shipped_folder
 from handhold.bundle.templates import Template
-from handhold.datasets.mano_model import ManoModel
 from handhold.datasets.photos import write_photos
 from handhold.errors import ModelError
+from handhold.mano import ManoModel
 from handhold.modeling.compact.network import CompactNetwork, load_network
 from handhold.modeling.paper.config import FULL_WIDTH
 from handhold.modeling.paper.network import load_paper_network

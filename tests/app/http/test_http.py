@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from handhold.formats import rig_glb
 from handhold.images import MAX_BYTES
 from handhold.options import ANSWER_OPTIONS, OPTIONS
 from handhold_app.engine.logs import JsonFormatter
@@ -42,6 +43,14 @@ def test_the_schema_describes_every_field_of_an_answer(client, options):
     body = client.predict(**options).json()
     assert openapi.Prediction.model_validate(body).model_dump(exclude_unset=True) == body
     assert ("vertices" in body["hand"]) == ("vertices" in body["others"][0]["hand"]) == ("mesh" not in options)
+
+
+def test_the_rig_is_served_for_either_side(client):
+    assert client.get("/hand").content == rig_glb("right", FakePredictor.hand_faces)
+    assert client.get("/hand?side=Left").content == rig_glb("left", FakePredictor.hand_faces)
+    assert refusal(client.get("/hand?side=both")) == (422, "invalid_option", "side")
+    described = client.get("/openapi.json").json()["paths"]["/hand"]["get"]["responses"]["200"]
+    assert list(described["content"]) == ["model/gltf-binary"]
 
 
 def test_openapi_lists_every_option(client):
@@ -246,7 +255,7 @@ def test_the_key_guards_the_model_and_leaves_probes_open(serve_fake, fake):
         assert response.headers["www-authenticate"] == "Bearer"
     assert fake.decoded == 0
     assert client.predict(headers={"authorization": "bearer sésame".encode()}).is_success
-    assert [client.get(path).status_code for path in ("/objects", "/objects/mug")] == [401, 401]
+    assert [client.get(path).status_code for path in ("/objects", "/objects/mug", "/hand")] == [401] * 3
     assert all(client.get(path).is_success for path in ("/health", "/ready", "/metrics", "/docs"))
 
 

@@ -53,7 +53,8 @@ def predict(
     chosen = {name: flags[name] or default for name, default in defaults.items()}
     if url and chosen != defaults:
         raise HandholdError(
-            "With --url, the server chooses --model, --backend, --device, --precision and --mano. Leave them out."
+            "With --url, the server chooses --model, --backend, --device, --precision, --mano and --raw-mesh. "
+            "Leave them out."
         )
 
     from handhold import Predictor
@@ -68,7 +69,13 @@ def predict(
         source = stack.enter_context(Client(url, api_key)) if url else Predictor(**chosen)
         options = parse_options({name: flags[name] for name in OPTIONS}, list(source.objects))
         run = Run(
-            source, plan, options, batch_size, track, mesh, (source.info, url, chosen["mano"], chosen["precision"])
+            source,
+            plan,
+            options,
+            batch_size,
+            track,
+            mesh,
+            (source.info, url, chosen["mano"], chosen["precision"], chosen["raw_mesh"]),
         )
         run.start()
     whole = sum(not outcome.problem for outcome in run.outcomes.values())
