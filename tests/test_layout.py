@@ -7,8 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # Folders and modules of `handhold`, and with `app.` of `handhold_app`.
 LAYERS = {
-    "basics": "arrays errors markdown pickles results",
-    "inputs": "options images cameras bundle",
+    "basics": "arrays errors lens markdown pickles results",
+    "inputs": "options images depth_images cameras camera_files bundle",
     "geometry": "geometry mano timeline",
     "networks": "modeling",
     "runtimes": "backends",

@@ -7,10 +7,12 @@ from PIL.ExifTags import Base as Tag
 
 from handhold.errors import InputError
 from handhold.images import Photo
+from handhold.lens import Distortion, lens_of
 from handhold.options import Intrinsics
 from handhold.results import Camera
 
 MAX_RAY_ANGLE = 72.0  # degrees from the optical axis; the corners of the widest rectilinear lenses reach 68
+MIN_LENS_REACH = 0.5  # of the way to the farthest corner; calibrations often fail in the corners, but no sooner
 GUESSED_FOCAL = 1.2  # longer sides of the picture: a lens that spans 45°
 WEBCAM_FOCAL = 600.0  # pixels; a picture too small for it is more likely a crop than a whole frame
 FILM_DIAGONAL = math.hypot(36, 24)  # millimetres
@@ -22,12 +24,14 @@ ASPECT_TOLERANCE = 0.015  # relative
 _MILLIMETRES: dict[object, float] = {2: 25.4, 3: 10.0, 4: 1.0}  # in each of EXIF's resolution units
 
 
-def choose_camera(photo: Photo, given: Intrinsics | None) -> Camera:
+def choose_camera(photo: Photo, given: Intrinsics | None, distortion: Distortion | None = None) -> Camera:
     """The camera of the upright, full-size picture. Raises `InputError` if `given` cannot be in its pixels."""
     width, height = photo.size
     if given:
         _check_pixels(given, width, height)
-        return Camera(width, height, given, False, "given")
+        if distortion:
+            _check_lens(distortion, given, width, height)
+        return Camera(width, height, given, False, "given", distortion)
     if focal := _exif_focal(photo):
         return Camera(width, height, _centred(focal, width, height), True, "exif")
     return Camera(width, height, assumed_intrinsics(width, height), True, "guess")
@@ -68,6 +72,17 @@ def _check_pixels(intrinsics: Intrinsics, width: int, height: int) -> None:
         f"lie {angle:.0f}° from the optical axis, and no pinhole camera sees past {MAX_RAY_ANGLE:g}°. {cause}",
         "intrinsics",
     )
+
+
+def _check_lens(distortion: Distortion, intrinsics: Intrinsics, width: int, height: int) -> None:
+    share = lens_of(distortion).reach / math.tan(math.radians(max(_widest_ray(intrinsics, width, height), 1)))
+    if not MIN_LENS_REACH <= share < math.inf:
+        raise InputError(
+            "invalid_option",
+            "`distortion` folds the picture back on itself before halfway to its corners, which no lens does. Check "
+            "the order, which is k1,k2,p1,p2,k3,k4,k5,k6, and that it is not from a fisheye calibration.",
+            "distortion",
+        )
 
 
 def _exif_focal(photo: Photo) -> float | None:

@@ -20,6 +20,7 @@ from handhold.arrays import Ints
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
+from handhold.depth_images import one_depth_each, read_samples
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
 from handhold.geometry.contact import measure_contact, surface_of, template_of
@@ -76,10 +77,14 @@ class Client:
     def predict(self, image: list[Any], **options: object) -> list[Prediction]: ...
     def predict(self, image: ImageSource | list[Any], **options: object) -> Prediction | list[Prediction]:
         """Predict one image, or a list of them side by side. Files go as they are, arrays and PIL images as PNG."""
+        depth = options.pop("depth", None)
         if isinstance(image, list):
+            depths = one_depth_each(depth, len(image))
             with ThreadPoolExecutor(CONNECTIONS) as pool:
-                return list(pool.map(lambda one: self.predict(one, **options), image))
-        return from_dict(self._request("POST", "/predict", to_query(options), _file_bytes(image)))
+                return list(pool.map(lambda one, own: self.predict(one, depth=own, **options), image, depths))
+        picture = _file_bytes(image)
+        body = picture if depth is None else {"image": picture, "depth": _depth_bytes(depth)}
+        return from_dict(self._request("POST", "/predict", to_query(options), body))
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float = Options.contact_threshold) -> Contact:
         """Measure contact here, against the server's template, as after moving the hand or the object."""
@@ -94,11 +99,17 @@ class Client:
         return HandModel.load(shipped_folder() / HAND_FILE).parts
 
     def _request(
-        self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: bytes | dict[str, bytes] | None = None,
     ) -> Any:
+        """A `body` of several files goes as a form."""
+        content, files = (None, body) if isinstance(body, dict) else (body, None)
         for attempt in range(self._retries + 1):
             try:
-                response = self._http.request(method, path, params=query, content=body)
+                response = self._http.request(method, path, params=query, content=content, files=files)
             except httpx.HTTPError as error:
                 message = f"No answer from {self._address}: {error}. Check the address, and that the server runs."
                 raise ServerError("unreachable", message) from error
@@ -135,4 +146,11 @@ def _file_bytes(image: ImageSource) -> bytes:
         tag: value for tag, value in photo.exif.items() if isinstance(value, Real) and tag != ExifTags.IFD.Interop
     }
     Image.fromarray(photo.pixels).save(file, "PNG", compress_level=1, exif=exif)
+    return file.getvalue()
+
+
+def _depth_bytes(depth: object) -> bytes:
+    """As a .npy file, which keeps the samples' type, and with it the default of `depth_scale`."""
+    file = io.BytesIO()
+    np.save(file, read_samples(depth))
     return file.getvalue()

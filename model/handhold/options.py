@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args
 import numpy as np
 
 from handhold.errors import InputError
+from handhold.lens import Distortion
 
 Box = tuple[int, int, int, int]
 Intrinsics = tuple[float, float, float, float]
@@ -25,6 +26,7 @@ MAX_HANDS_RANGE = (1, 8)  # Each hand costs a pass of the network, so this bound
 MAX_COORDINATE = 1e6  # pixels; no camera comes near it
 WRIST_DEPTH_RANGE = (0.01, 100.0)  # metres; most depths that are given in millimetres fall outside
 CONTACT_THRESHOLD_RANGE = (0.0, 1.0)  # metres
+DEPTH_SCALE_RANGE = (1e-6, 10.0)  # metres for each unit; 1000 is units for each metre, a common slip
 MAX_QUOTED = 64  # characters of a user's word that are repeated in an error, or compared for a suggestion
 
 _Value = TypeVar("_Value")
@@ -122,6 +124,16 @@ class CameraMatrix(_NumberList):
         raise _invalid(name, value, "four finite numbers fx,fy,cx,cy, or a 3×3 camera matrix without skew")
 
 
+class LensCoefficients(_NumberList):
+    """OpenCV's. Its longer lists are read if they only add zeros, as they do after a calibration of 8."""
+
+    def parse(self, name: str, value: object) -> Distortion:
+        numbers = _numbers(value)
+        if len(numbers) in (4, 5, 8, 12, 14) and not any(numbers[8:]) and max(map(abs, numbers)) < MAX_COORDINATE:
+            return tuple(numbers[:8])
+        raise _invalid(name, value, "OpenCV's 4, 5 or 8 coefficients: k1,k2,p1,p2, then k3, then k4,k5,k6")
+
+
 class ObjectName:
     """The valid names depend on the model, so `parse_options` matches them."""
 
@@ -164,6 +176,16 @@ class Options:
         Box | None,
         PixelBox("40,60,160,200"),
         "x0,y0,x1,y1 around a hand, which becomes the main one. It crops nothing. In a video, in the first frame.",
+    ] = None
+    distortion: Annotated[
+        Distortion | None,
+        LensCoefficients("-0.1,0.02,0,0,0"),
+        "The lens's 4, 5 or 8 coefficients, as OpenCV calibrates them. Needs intrinsics.",
+    ] = None
+    depth_scale: Annotated[
+        float | None,
+        Metres(*DEPTH_SCALE_RANGE),
+        "Metres for each unit of the depth image. If left out, 0.001 for integers and 1 for floats.",
     ] = None
 
 
@@ -215,6 +237,8 @@ def _options(given: Mapping[str, object], object_names: Sequence[str]) -> Option
     values = _parse_each(given, OPTIONS)
     if "object" in values:
         values["object"] = match_object(values["object"], (*object_names, *OBJECT_WORDS))
+    if "distortion" in values and "intrinsics" not in values:
+        raise InputError("invalid_option", "`distortion` needs the `intrinsics` of the same calibration.", "distortion")
     return Options(**values)
 
 

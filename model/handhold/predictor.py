@@ -11,6 +11,7 @@ from handhold.backends import Backend, JoinedBackend, TwoThreads, open_backend
 from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
+from handhold.depth_images import DepthImage, load_depth, one_depth_each
 from handhold.errors import InputError
 from handhold.geometry.contact import measure_contact, surface_of, template_of
 from handhold.geometry.hand_rig import HandParameters, served_rig
@@ -23,6 +24,7 @@ from handhold.pipeline.batching import Steps, run_together
 from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle, Picture
+from handhold.pipeline.depth_fit import DepthFit
 from handhold.pipeline.estimates import Estimate, ExpectedHand, HandEstimate, Hints, ObjectEstimate
 from handhold.pipeline.mano_fit import ManoFit
 from handhold.pipeline.paper import PaperEstimator
@@ -39,6 +41,7 @@ class Job:
     options: Options
     camera: Camera
     box: tuple[int, int, int, int]
+    depth: DepthImage | None = None
     expected: tuple[ExpectedHand, ...] = ()  # `Tracker` sets these two; see `Hints`
     search: bool = True
 
@@ -84,6 +87,7 @@ class Predictor:
         self.hand_faces = self._hand.faces if self._mano_faces is None else self._mano_faces  # of a right hand
         self._backend = open_backend(bundle, backend, device, precision) if isinstance(backend, str) else backend
         self.backend, self.device, self.precision = self._backend.name, self._backend.device, self._backend.precision
+        self._fit_depth = DepthFit(self._hand, self.config)
         self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
         if spec.needs_guide:
@@ -100,10 +104,11 @@ class Predictor:
 
     def prepare(self, image: ImageSource, **options: object) -> Job:
         """Decode and check one request, or raise `InputError`. Safe to call from several threads."""
+        depth = options.pop("depth", None)
         parsed = parse_options(options, list(self.objects))
         photo = load_photo(image, reduced=parsed.box is None)
         width, height = photo.size
-        camera = choose_camera(photo, parsed.intrinsics)
+        camera = choose_camera(photo, parsed.intrinsics, parsed.distortion)
         box = clip_box(parsed.box, width, height) if parsed.box else (0, 0, width, height)
         if parsed.hand_box:
             parsed = replace(parsed, hand_box=clip_box(parsed.hand_box, width, height, "hand_box"))
@@ -111,7 +116,10 @@ class Predictor:
                 raise InputError(
                     "invalid_option", "`hand_box` lies outside `box`, where nothing is searched.", "hand_box"
                 )
-        return Job(photo, parsed, camera, box)
+        if depth is not None and parsed.wrist_depth:
+            raise InputError("invalid_option", "Give `depth` or `wrist_depth`, but not both.", "wrist_depth")
+        measured = None if depth is None else load_depth(depth, parsed.depth_scale, photo.size)
+        return Job(photo, parsed, camera, box, measured)
 
     def run(self, jobs: Sequence[Job]) -> list[Prediction]:
         """Predict a batch. On a CPU two jobs run at once, so that one's geometry overlaps the other's network."""
@@ -124,11 +132,16 @@ class Predictor:
     @overload
     def predict(self, image: list[ImageSource], **options: object) -> list[Prediction]: ...
     def predict(self, image: ImageSource | list[ImageSource], **options: object) -> Prediction | list[Prediction]:
-        """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the HTTP API's options."""
+        """Predict a path, bytes, an RGB array or a PIL image, or a list of them, with the HTTP API's options.
+
+        `depth` is a path, bytes or an array too. For a list of images it is a list, with None where one has none.
+        """
         if not isinstance(image, list):
             return self.run([self.prepare(image, **options)])[0]
-        batches = (image[start : start + LIST_BATCH] for start in range(0, len(image), LIST_BATCH))
-        return [result for batch in batches for result in self.run([self.prepare(one, **options) for one in batch])]
+        pairs = list(zip(image, one_depth_each(options.pop("depth", None), len(image)), strict=True))
+        batches = (pairs[start : start + LIST_BATCH] for start in range(0, len(pairs), LIST_BATCH))
+        jobs = ([self.prepare(one, depth=depth, **options) for one, depth in batch] for batch in batches)
+        return [result for batch in jobs for result in self.run(batch)]
 
     def contact(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:
         return self._contact(hand, held, template_of(held, self.objects), threshold)
@@ -162,7 +175,10 @@ class Predictor:
             search=job.search,
         )
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
-        estimates = yield from self._estimator.estimate(Picture(shown, (fx, fy, cx - x0, cy - y0)), hints)
+        picture = Picture(shown, (fx, fy, cx - x0, cy - y0), job.camera.distortion)
+        estimates = yield from self._estimator.estimate(picture, hints)
+        if job.depth:
+            estimates = self._fit_depth(estimates, job.depth, job.camera)
         main, *others = (self._interaction(estimate, job) for estimate in estimates)
         return Prediction(self.info, job.camera, main.hand, main.object, main.contact, others)
 

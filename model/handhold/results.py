@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from handhold.arrays import Floats, Ints
+from handhold.lens import Distortion, lens_of
 
 if TYPE_CHECKING:
     import trimesh
@@ -34,17 +35,21 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Camera:
-    """A pinhole camera. `intrinsics` is fx, fy, cx, cy in pixels, whose centres lie at whole numbers."""
+    """`intrinsics` is fx, fy, cx, cy in pixels, whose centres lie at whole numbers."""
 
     width: int
     height: int
     intrinsics: tuple[float, float, float, float]
     assumed: bool  # true unless the intrinsics were given
     source: Literal["given", "exif", "guess"] = "guess"
+    distortion: Distortion | None = None  # OpenCV's coefficients; None for a pinhole camera
 
     def project(self, points: Floats) -> Floats:
-        """Pixels (..., 2) of camera-frame points (..., 3)."""
-        return np.asarray(points[..., :2] / points[..., 2:] * self.intrinsics[:2] + self.intrinsics[2:])
+        """Pixels (..., 2) of camera-frame points (..., 3), through the lens."""
+        places = points[..., :2] / points[..., 2:]
+        if self.distortion:
+            places = lens_of(self.distortion).distort(places)
+        return np.asarray(places * self.intrinsics[:2] + self.intrinsics[2:])
 
 
 @dataclass(frozen=True)

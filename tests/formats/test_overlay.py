@@ -9,7 +9,7 @@ from PIL import Image
 from handhold import images
 from handhold.errors import InputError
 from handhold.formats import draw_overlay, from_dict, overlay, to_dict, to_png
-from handhold.formats.raster import rasterise
+from handhold.geometry.raster import rasterise
 from handhold.results import Camera
 from support.grasps import CAMERA, PALM_TO_CAMERA, grasp, make_object
 from support.several_hands import empty_handed, joined, sharing

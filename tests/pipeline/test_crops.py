@@ -10,18 +10,19 @@ from handhold.pipeline.detection import Detector
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("mirrored", [False, True])
-def test_a_crop_shows_a_spot_where_its_view_says(seed, mirrored):
+@pytest.mark.parametrize(("centre_x", "distortion"), [(150, None), (-250, (-0.2, 0.05, 0.002, -0.001))])
+def test_a_crop_shows_a_spot_where_its_view_says(seed, mirrored, centre_x, distortion):
     rng = np.random.default_rng(seed)
     centre, down = rng.uniform(80, 220, 2), rng.normal(size=2)
     down /= np.linalg.norm(down)
     x, y = np.rint(centre + 20 * down + 15 * np.array([down[1], -down[0]])).astype(int)  # below, and to the right
     pixels = np.zeros((300, 320, 3), np.uint8)
     pixels[y - 2 : y + 3, x - 2 : x + 3] = 255
-    picture = Picture(pixels, (700, 720, 150, 140))
+    picture = Picture(pixels, (700, 720, centre_x, 140), distortion)
     view = picture.view_of(Circle(centre, 40), 1.25, down, mirrored)
     crop = picture.crop(view, 96)[..., 0].ravel()
     place = (np.average(np.indices((96, 96))[::-1].reshape(2, -1), 1, crop) + 0.5) / 48 - 1
-    np.testing.assert_allclose(place, [-0.3 if mirrored else 0.3, 0.4], atol=0.03)
+    np.testing.assert_allclose(place, [-0.3 if mirrored else 0.3, 0.4], atol=0.06 if distortion else 0.03)
     np.testing.assert_allclose(picture.unproject(view, place[None])[0], [x, y], atol=0.2)
 
 

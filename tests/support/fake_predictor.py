@@ -51,7 +51,7 @@ class FakePredictor:
     def warm_up(self):
         self.gate.wait()
 
-    def prepare(self, image, **options):
+    def prepare(self, image, depth=None, **options):
         job = Job(load_photo(image, reduced=False), parse_options(options, tuple(self.objects)))
         for name in ("box", "hand_box"):
             if box := getattr(job.options, name):

@@ -16,9 +16,13 @@ def study(
     model: Annotated[Path | None, Option(help="A compact bundle. Default: the shipped one.")] = None,
     each: Annotated[int, Option(min=1, help="Renders of each object.")] = 24,
     curves: Annotated[Path, Option(help="Where to draw error against confidence.")] = Path("confidence.png"),
+    cameras: Annotated[
+        bool, Option("--cameras", help="Measure a simulated wide lens and depth sensor instead.")
+    ] = False,
 ) -> None:
     """Measure what each stage adds, and the effect of framing and options, on held-out renders and photographs."""
-    from handhold.evaluation.ablations.report import run_ablations
+    from handhold.evaluation.ablations.report import run_ablations, run_camera_study
 
-    for piece in run_ablations(Bundle.open(model or shipped_folder()), material, grasps, photos, each, curves):
+    inputs = Bundle.open(model or shipped_folder()), material, grasps, photos, each
+    for piece in run_camera_study(*inputs) if cameras else run_ablations(*inputs, curves):
         typer.echo(piece + "\n")

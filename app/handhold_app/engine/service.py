@@ -130,7 +130,7 @@ class Service:
     def check_room(self) -> None:
         self._admitted.refuse_if_full()
 
-    async def predict(self, image: bytes, options: Options, answer: AnswerOptions) -> bytes:
+    async def predict(self, image: bytes, options: Options, answer: AnswerOptions, depth: bytes | None = None) -> bytes:
         """The encoded answer. Cancelling the call withdraws whatever has not begun to run."""
         self.check_room()
         timeout = self.settings.timeout
@@ -138,7 +138,7 @@ class Service:
         try:
             with self._admitted.hold():
                 async with asyncio.timeout(timeout):
-                    job = await self._prepare(image, options)
+                    job = await self._prepare(image, options, depth)
                     with self._pixels.hold(math.prod(job.image.size)):
                         prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
                         self.metrics.count_findings(prediction)
@@ -147,10 +147,10 @@ class Service:
             message = f"No answer was ready within {timeout:g} s. Try again, with fewer requests at once."
             raise ServerError("deadline_exceeded", message) from None
 
-    async def _prepare(self, image: bytes, options: Options) -> Any:
+    async def _prepare(self, image: bytes, options: Options, depth: bytes | None = None) -> Any:
         def prepare() -> Any:
             with self.metrics.stages["decode"].time():
-                return self.model.prepare(image, **vars(options))
+                return self.model.prepare(image, depth=depth, **vars(options))
 
         # A small file can hold 300 MB of pixels, so a full queue of them must wait undecoded.
         async with self._decoder_turn:

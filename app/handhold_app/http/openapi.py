@@ -47,6 +47,8 @@ class Camera(Schema):
     """True unless the request gave the intrinsics."""
     source: Literal["given", "exif", "guess"]
     """Where the intrinsics come from: the request, the file's EXIF focal length, or the image's size alone."""
+    distortion: list[float] | None = Field(default=None, min_length=4, max_length=8)
+    """OpenCV's coefficients, only if the request gave them. Every pixel refers to the image as sent, distorted."""
 
 
 class Mano(Schema):
@@ -185,10 +187,11 @@ class ErrorBody(Schema):
 def predict(object_names: Sequence[str]) -> Json:
     parameters = _query(OPTIONS | ANSWER_OPTIONS)
     parameters["object"]["schema"]["examples"] = [*OBJECT_WORDS, *object_names]
-    form = {"type": "object", "required": ["image"], "properties": {"image": _BINARY}}
+    depth = _BINARY | {"description": "A depth image aligned with the picture, 0 where unknown: PNG, TIFF or .npy."}
+    form = {"type": "object", "required": ["image"], "properties": {"image": _BINARY, "depth": depth}}
     body = {
         "required": True,
-        "description": "The image itself, or a form with the file in `image`. A form may hold the options too.",
+        "description": "The image itself, or a form with the file in `image`. It may hold `depth` and options too.",
         "content": {"application/octet-stream": {"schema": _BINARY}, "multipart/form-data": {"schema": form}},
     }
     errors = (401, 408, 413, 415, 422, 429, 500, 503, 504)

@@ -106,10 +106,11 @@ def _model_routes(service: Service) -> APIRouter:
         service.check_room()  # Asked again at admission; asking now spares a hopeless upload.
         with service.open_requests.hold(), ExitStack() as held:
             with service.metrics.stages["upload"].time():
-                image, form = await read_upload(request, service.settings.upload_timeout, service.buffered_bytes, held)
-            options, answer = parse_query(request.query_params.multi_items() + form, names)
+                upload = await read_upload(request, service.settings.upload_timeout, service.buffered_bytes, held)
+            options, answer = parse_query(request.query_params.multi_items() + upload.options, names)
             chosen = answer.format or _negotiate(request, PREDICTION_FORMATS)
-            body = await _unless_abandoned(request, service.predict(image, options, replace(answer, format=chosen)))
+            work = service.predict(upload.image, options, replace(answer, format=chosen), upload.depth)
+            body = await _unless_abandoned(request, work)
         return _file_response(body, chosen, "prediction")
 
     @router.get("/hand", **openapi.get_hand())

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 from starlette.requests import Request
@@ -13,22 +14,28 @@ from handhold.images import check_byte_count
 from handhold_app.engine.service import Budget
 
 MIN_BYTES_PER_SECOND = 8192  # On average, after the first `timeout` seconds: a trickle is no better than silence.
-FORM_OVERHEAD = 2**16  # Bytes that a form may hold beside its image.
+FORM_OVERHEAD = 2**16  # Bytes that a form may hold beside its files, which share the limit of one image.
 MAX_PARTS = 32  # of a form: more than there are options
 _BUDGET_STEP = 2**16  # bytes that are reserved at once, so that tiny chunks do not each cost a reservation
 
-Pairs = list[tuple[str, str]]
+FILE_PARTS = ("image", "depth")
 
 
-async def read_upload(request: Request, timeout: float, budget: Budget, held: ExitStack) -> tuple[bytes, Pairs]:
-    """The image and the form's options. The body's bytes count against `budget` until `held` is closed."""
+class Upload(NamedTuple):
+    image: bytes
+    depth: bytes | None
+    options: list[tuple[str, str]]  # those of a form
+
+
+async def read_upload(request: Request, timeout: float, budget: Budget, held: ExitStack) -> Upload:
+    """The body's bytes count against `budget` until `held` is closed."""
     content_type = request.headers.get("content-type", "")
     is_form = content_type.lower().startswith("multipart/form-data")
     body = await _read_body(request, FORM_OVERHEAD if is_form else 0, timeout, budget, held)
     boundary = parse_options_header(content_type)[1].get(b"boundary") if is_form else None
     # The body may be the image itself, whatever the content type says.
     if boundary is None or not body[:16].lstrip().startswith(b"--"):
-        return body, []
+        return Upload(body, None, [])
     return await asyncio.to_thread(_split_form, body, boundary)
 
 
@@ -53,7 +60,7 @@ async def _read_body(request: Request, allowance: int, timeout: float, budget: B
     return bytes(body)
 
 
-def _split_form(body: bytes, boundary: bytes) -> tuple[bytes, Pairs]:
+def _split_form(body: bytes, boundary: bytes) -> Upload:
     parts: list[tuple[str, bytes]] = []
     ended: list[bool] = []
 
@@ -83,10 +90,13 @@ def _split_form(body: bytes, boundary: bytes) -> tuple[bytes, Pairs]:
         )
         raise InputError("invalid_form", message) from error
 
-    images = [value for name, value in parts if name.lower() == "image"]
+    images, depths = ([value for name, value in parts if name.lower() == wanted] for wanted in FILE_PARTS)
     if len(images) != 1:
         raise InputError("invalid_form", f"The form has {len(images)} parts named `image`. Send exactly one.", "image")
-    options = [(name, value) for name, value in parts if name.lower() != "image"]
+    if len(depths) > 1:
+        raise InputError("invalid_form", f"The form has {len(depths)} parts named `depth`. Send at most one.", "depth")
+    options = [(name, value) for name, value in parts if name.lower() not in FILE_PARTS]
     if sum(len(value) for _, value in options) > FORM_OVERHEAD:
-        raise InputError("invalid_form", "The form's options are too long. Only `image` may hold a file.")
-    return images[0], [(name, value.decode(errors="replace")) for name, value in options]
+        raise InputError("invalid_form", "The form's options are too long. Only `image` and `depth` may hold files.")
+    texts = [(name, value.decode(errors="replace")) for name, value in options]
+    return Upload(images[0], depths[0] if depths else None, texts)

@@ -55,6 +55,8 @@ class Frame:
     touching: bool | None = field(default=None, kw_only=True)  # whether the hand touches the object
     boxes: BoxLabels | None = field(default=None, kw_only=True)  # in place of all other labels; `intrinsics` is a guess
     file: Path | None = field(default=None, kw_only=True)  # that holds `image`, with its EXIF data
+    distortion: tuple[float, ...] | None = field(default=None, kw_only=True)  # OpenCV's coefficients
+    depth: Floats | None = field(default=None, kw_only=True)  # (H, W) metres, 0 where unknown
 
     def joints_as_labelled(self, joints: Floats, vertices: Floats) -> Floats:
         """A predicted hand's joints (21, 3) by this frame's definition of them, given its vertices (778, 3)."""

@@ -20,7 +20,7 @@ TOLD: dict[Given, str] = {
 def _options(predictor: Predictor, frame: Frame, given: Given) -> dict[str, object]:
     if frame.boxes:
         return {}
-    options: dict[str, object] = {"intrinsics": frame.intrinsics}
+    options: dict[str, object] = {"intrinsics": frame.intrinsics, "distortion": frame.distortion, "depth": frame.depth}
     template = predictor.objects.get(frame.object or "")
     if given != "nothing":
         options |= {"hand": frame.side, "object": template.name if template else "none"}

@@ -44,9 +44,10 @@ def from_dict(document: Mapping[str, Any]) -> Prediction:
     """
     model, camera = document["model"], document["camera"]
     source = camera.get("source", "guess" if camera["assumed"] else "given")
+    size, distortion = (camera["width"], camera["height"]), tuple(camera.get("distortion", ())) or None
     return Prediction(
         ModelInfo(model["name"], model["version"]),
-        Camera(camera["width"], camera["height"], tuple(camera["intrinsics"]), camera["assumed"], source),
+        Camera(*size, tuple(camera["intrinsics"]), camera["assumed"], source, distortion),
         **vars(_interaction(document)),
         others=[_interaction(other) for other in document.get("others", ())],
     )

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from handhold.arrays import Floats, Pixels
-from handhold.formats.raster import rasterise
 from handhold.formats.viewpoints import grasp_axis, points_of, turned
+from handhold.geometry.raster import rasterise
 from handhold.geometry.triangles import vertex_normals
 from handhold.results import Prediction
 

@@ -65,6 +65,8 @@ def write_npz(
     columns, longest_name, with_mano = 0, 1, False
     for frame in frames:
         columns = max(columns, len(frame.others))
+        if frame.camera.distortion:
+            whole["camera_distortion"] = np.array(frame.camera.distortion, np.float32)
         with_mano |= any(hand.mano for hand in frame.hands)
         whole |= {f"faces_{hand.side}": hand.faces for hand in frame.hands}
         for held in (part.object for part in frame.interactions if part.object):

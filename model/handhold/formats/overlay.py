@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from handhold.arrays import Floats, Ints, Pixels
 from handhold.errors import InputError
 from handhold.formats import palette
-from handhold.formats.raster import Raster, rasterise
+from handhold.geometry.raster import Raster, rasterise
 from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.triangles import area_vectors, unit, vertex_normals
 from handhold.images import row_bands, swap_red_and_blue

@@ -15,6 +15,8 @@ MANO_BONES = [0, 4, 5, 6, 7, 8, 9, 13, 14, 15, 10, 11, 12, 1, 2, 3]  # their pla
 _MANO_FINGERS = ("index", "middle", "little", "ring", "thumb")
 BONE_NAMES = ("wrist", *(f"{finger}{link}" for finger in _MANO_FINGERS for link in (1, 2, 3)))  # in MANO's order
 BONE_PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # in either order
+# Whether the bone of a row moves with that of a column: it is the same one, or lies beyond it on the way to a tip.
+MOVES_WITH = np.linalg.inv(np.eye(16) - np.tril(np.eye(16)[list(BONE_PARENTS)], -1)).round()
 TIP_JOINTS = (4, 8, 12, 16, 20)
 TIP_VERTICES = (744, 333, 444, 555, 672)
 WRIST, INDEX_KNUCKLE, MIDDLE_KNUCKLE, LITTLE_KNUCKLE = 0, 5, 9, 17

@@ -7,7 +7,7 @@ import numpy as np
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
 from handhold.geometry.contact import Surface, surface_of
-from handhold.geometry.skeleton import BONE_JOINTS, skinned
+from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH, skinned
 from handhold.geometry.vectors import cross_matrices
 from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
@@ -21,8 +21,7 @@ class CollisionSolver:
     def __init__(self, hand: HandModel, config: CollisionConfig = _DEFAULTS) -> None:
         self._config = config
         self._pivots = hand.regressor[list(BONE_JOINTS)].astype(float)
-        fingers = hand.weights[:, 1:].reshape(-1, 5, 3)[..., ::-1].cumsum(2)[..., ::-1]
-        self._follows = np.c_[np.ones(len(fingers)), fingers.reshape(-1, 15)]  # how much a vertex turns with a bone
+        self._follows = hand.weights @ MOVES_WITH  # how much a vertex turns with a bone
         self._turn_sizes = np.r_[config.hand_turn, np.full(15, config.bone_turn)].repeat(3)
 
     def __call__(self, vertices: Floats, pose: ObjectEstimate, touching: float) -> tuple[Floats, ObjectEstimate]:

@@ -180,6 +180,33 @@ class CollisionConfig:
 
 
 @dataclass(frozen=True)
+class DepthConfig:
+    """Fitting to a depth image. A sample is its z at one vertex's pixel. Chosen on renders with a simulated sensor."""
+
+    raster_size: int = 96  # pixels across a grasp, in which its hidden vertices are found
+    hidden_behind: float = 0.008  # metres behind the nearest surface at its pixel, from which a vertex is hidden
+    min_facing: float = 0.3  # cosine between a normal and the way to the camera; nearer the outline, samples miss
+    # The vote on the distance.
+    max_factor: float = 3.0  # by which it may be off, as with a wrong focal length
+    agreement: float = 0.012  # metres by which an estimated surface differs from the true one, apart from distance
+    see_through_cost: float = 0.5  # votes against, for a sample behind the surface
+    factor_cost: float = 0.5  # share of the votes, times the squared log of the factor: the estimate counts a little
+    min_samples: int = 8  # that must agree
+    min_support: float = 0.15  # share of the known samples that must agree
+    # The hand's registration: how far each thing may plausibly be off, after that vote.
+    factor_error: float = 0.03  # share of distance and size together
+    shift: float = 0.005  # metres
+    hand_turn: float = 0.2  # radians
+    bone_turn: float = 0.15  # radians
+    across_error: float = 0.012  # metres, of each joint across the view
+    sample_error: float = 0.012  # metres; several times a sensor's noise, since neighbours err together
+    first_reach: float = 0.02  # metres from the mesh at which a sample's weight fades, in the first round
+    last_reach: float = 0.008  # and in the last
+    rounds: int = 6
+    object_error: float = 0.003  # metres along the line of sight, which collision may still move an object
+
+
+@dataclass(frozen=True)
 class TrackingConfig:
     """From frame to frame. "Widths" are those of a hand or an object in the image."""
 
@@ -248,6 +275,7 @@ class PipelineConfig:
     object: ObjectConfig = ObjectConfig()
     association: AssociationConfig = AssociationConfig()
     collision: CollisionConfig = CollisionConfig()
+    depth: DepthConfig = DepthConfig()
     tracking: TrackingConfig = TrackingConfig()
     smoothing: SmoothingConfig = SmoothingConfig()
 

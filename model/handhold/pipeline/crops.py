@@ -9,10 +9,13 @@ import numpy as np
 from handhold.arrays import Floats, Pixels
 from handhold.geometry.vectors import cross_matrices, lengths
 from handhold.images import Photo
+from handhold.lens import Distortion, lens_of
 from handhold.modeling.compact.config import PADDING
 
 NEVER_ZERO = 1e-9  # added to a direction or a length that may vanish
 _NEAREST_SHARE = 0.2  # of the subject's depth; keeps a guess in a very wide view before the camera
+_MESH_STEP = 8  # a crop's pixels between the rays that are traced through a lens; the rest are interpolated
+_LEAST_FORWARD = 1e-3  # the z of a ray that points sideways or backwards, and so misses the picture
 _ALIASING_STEP = 0.9  # source pixels for each of a crop's, from which to twice which no detail aliases
 
 
@@ -88,9 +91,12 @@ def _halve(pixels: Pixels) -> Pixels:
 
 
 class Picture:
-    """RGB pixels (H, W, 3) and their camera."""
+    """RGB pixels (H, W, 3) and their camera. Pixels are those of the image as sent; only crops are undistorted."""
 
-    def __init__(self, image: Pixels | Photo, intrinsics: tuple[float, float, float, float]) -> None:
+    def __init__(
+        self, image: Pixels | Photo, intrinsics: tuple[float, float, float, float], distortion: Distortion | None = None
+    ) -> None:
+        self._lens = lens_of(distortion) if distortion and any(distortion) else None
         fx, fy, cx, cy = intrinsics
         self.matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
         self._photo = image if isinstance(image, Photo) else Photo(image)
@@ -107,11 +113,27 @@ class Picture:
         return self.project(np.column_stack([places * view.tan, np.ones(len(places))]) @ view.rotation)
 
     def project(self, points: Floats) -> Floats:
-        projected: Floats = (points / points[..., 2:]) @ self.matrix[:2].T
-        return projected
+        """Our pixels (..., 2) of camera-frame `points` (..., 3)."""
+        places = points[..., :2] / points[..., 2:]
+        shown = self._lens.distort(places) if self._lens else places
+        pixels: Floats = shown * self.matrix.diagonal()[:2] + self.matrix[:2, 2]
+        return pixels
+
+    def undistorted(self, pixels: Floats) -> Floats:
+        """Where a pinhole camera with the same intrinsics would show our `pixels` (..., 2)."""
+        if not self._lens:
+            return pixels
+        focal, centre = self.matrix.diagonal()[:2], self.matrix[:2, 2]
+        ideal: Floats = self._lens.undistort((pixels - centre) / focal) * focal + centre
+        return ideal
 
     def view_of(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
         """A view that spans `margin` radii each way, turned so that the direction `down` (2,) points down."""
+        if self._lens:  # which stretches the circle and turns the direction, by its slopes there
+            centre, *beside = self.undistorted(circle.centre + np.eye(3, 2, -1))
+            slopes = beside - centre
+            circle = Circle(centre, circle.radius * abs(np.linalg.det(slopes)) ** 0.5)
+            down = None if down is None else down @ slopes
         focal = self.matrix.diagonal()[:2]
         ray = np.array([*(circle.centre - self.matrix[:2, 2]) / focal, 1])
         obliquity = lengths(ray)
@@ -124,7 +146,7 @@ class Picture:
         return View(np.array([-x if mirrored else x, across @ x, z]), float(tan))
 
     def crop(self, view: View, size: int) -> Pixels:
-        return self._warp(self.matrix @ view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
+        return self._trace(view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
 
     def square(self, circle: Circle, size: int) -> Pixels:
         """The upright square around `circle`."""
@@ -133,18 +155,39 @@ class Picture:
 
     def through(self, matrix: Floats, rotation: Floats, size: int) -> Pixels:
         """The square image of a camera with intrinsics `matrix` (3, 3), whose frame is ours after `rotation`."""
-        return self._warp(self.matrix @ rotation.T @ np.linalg.inv(matrix), size)
+        return self._trace(rotation.T @ np.linalg.inv(matrix), size)
 
     def _halved(self, times: int) -> Pixels:
         if times not in self._levels:
             self._levels[times] = _halve(self._halved(times - 1)) if times else self._photo.full()
         return self._levels[times]
 
+    def _level(self, step: float) -> int:
+        """How often to halve the picture for a crop that takes one pixel for each `step` of ours."""
+        return int(math.log2(max(1, min(step / _ALIASING_STEP, *self.size))))
+
+    def _trace(self, to_rays: Floats, size: int) -> Pixels:
+        """Resample through a map (3, 3) from the result's pixels to rays in our camera's frame, and the lens."""
+        if not self._lens:
+            return self._warp(self.matrix @ to_rays, size)
+        # One node more on each side, since enlarging does not extrapolate.
+        nodes = (np.arange(-1, math.ceil(size / _MESH_STEP) + 1) + 0.5) * _MESH_STEP - 0.5
+        rays = np.dstack([*np.meshgrid(nodes, nodes), np.ones((len(nodes),) * 2)]) @ to_rays.T
+        rays[..., 2] = np.maximum(rays[..., 2], _LEAST_FORWARD)
+        mesh, middle = self.project(rays), len(nodes) // 2
+        cell = np.array([mesh[middle, middle - 1], mesh[middle - 1, middle]]) - mesh[middle, middle]
+        level = self._level(abs(np.linalg.det(cell)) ** 0.5 / _MESH_STEP)
+        coarse = ((mesh + 0.5) * 0.5**level - 0.5).astype(np.float32)
+        inside = slice(_MESH_STEP, _MESH_STEP + size)
+        places = cv2.resize(coarse, None, fx=_MESH_STEP, fy=_MESH_STEP)[inside, inside]
+        x, y = cv2.split(places)
+        return np.asarray(cv2.remap(self._halved(level), x, y, cv2.INTER_LINEAR, borderValue=(PADDING,) * 3), np.uint8)
+
     def _warp(self, homography: Floats, size: int) -> Pixels:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
         middle = homography[2] @ [size / 2, size / 2, 1]
         step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
-        level = int(math.log2(max(1, min(step / _ALIASING_STEP, *self.size))))
+        level = self._level(step)
         scale = 0.5**level
         shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

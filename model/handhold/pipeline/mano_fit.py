@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from handhold.arrays import Floats
 from handhold.errors import ModelError
 from handhold.geometry.hand_rig import served_rig
-from handhold.geometry.skeleton import BONE_PARENTS
+from handhold.geometry.skeleton import BONE_PARENTS, MOVES_WITH
 from handhold.geometry.transforms import MIRROR, MIRRORED_TURN, nearest_rotation
 from handhold.geometry.vectors import cross_matrices
 from handhold.mano import ManoModel
@@ -60,12 +60,7 @@ class _Solver:
         self._pivots = np.tensordot(model.J_regressor, shapes, 1)  # (16, 3, 11)
         self._shapes = shapes[::VERTEX_STEP].copy()  # (V, 3, 11)
         self._weights, self._posedirs = model.weights[::VERTEX_STEP].copy(), model.posedirs[::VERTEX_STEP].copy()
-        self._follows = self._weights.copy()  # (V, 16) how much of a vertex lies at or beyond each joint
-        for bone in range(15, 0, -1):
-            self._follows[:, _PARENTS[bone]] += self._follows[:, bone]
-        self._beyond = np.eye(16)  # (16, 16) whether the first bone is the second or lies beyond it
-        for bone in range(1, 16):
-            self._beyond[bone] += self._beyond[_PARENTS[bone]]
+        self._follows = self._weights @ MOVES_WITH  # (V, 16) how much a vertex turns with each bone
         shares = (model.weights**3 / (model.weights**3).sum(0)).T  # the vertices that follow a bone alone
         self._arms = shares[..., None] * (model.v_template - (shares @ model.v_template)[:, None])
         self._costs = np.r_[np.zeros(48), np.full(BETAS, BETA_COST**2), np.zeros(3)] + 1e-10
@@ -78,7 +73,7 @@ class _Solver:
             pull = (target - posed - translation).ravel() @ slopes
             pull[48:-3] -= BETA_COST**2 * betas
             step = np.linalg.solve(slopes.T @ slopes + np.diag(self._costs), pull)
-            turns = Rotation.from_rotvec(self._beyond @ step[:48].reshape(16, 3)).as_matrix() @ turns
+            turns = Rotation.from_rotvec(MOVES_WITH @ step[:48].reshape(16, 3)).as_matrix() @ turns
             betas, translation = betas + step[48:-3], translation + step[-3:]
         pose = Rotation.from_matrix(_relative(turns)).as_rotvec()
         return ManoParameters(pose[0], pose[1:].ravel(), betas, translation)
@@ -88,7 +83,7 @@ class _Solver:
         shapes, amounts = self._shapes.copy(), np.r_[1, betas]
         shapes[..., 0] += self._posedirs @ (_relative(turns)[1:] - np.eye(3)).ravel()
         spans = turns[_PARENTS] @ (self._pivots - self._pivots[_PARENTS])
-        places = self._pivots[0] + np.tensordot(self._beyond, spans, 1)  # the wrist turns in place
+        places = self._pivots[0] + np.tensordot(MOVES_WITH, spans, 1)  # the wrist turns in place
         blended_turns = np.tensordot(self._weights, turns, 1)
         meshes = blended_turns @ shapes + np.tensordot(self._weights, places - turns @ self._pivots, 1)
         posed = meshes @ amounts

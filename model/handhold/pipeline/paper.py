@@ -24,7 +24,8 @@ LEAST_SIDE = 120 / 615  # at unit depth: 64 pixels of a squeezed frame of either
 
 
 def whole_box(picture: Picture) -> Floats:
-    return np.array([[-0.5, -0.5], picture.size - 0.5])
+    """In undistorted pixels, like every box here."""
+    return picture.undistorted(np.array([[-0.5, -0.5], picture.size - 0.5]))
 
 
 def squared(box: Floats, picture: Picture, least: float = LEAST_SIDE) -> Floats:
@@ -99,7 +100,8 @@ class PaperEstimator:
         if seen.object:
             template = seen.object.template
             points = np.vstack([points, template.vertices @ seen.object.rotation.T + seen.object.translation])
-        box = whole if hints.boxed else squared(box_around(picture.project(points)).clip(*whole_box(picture)), picture)
+        places = picture.undistorted(picture.project(points))
+        box = whole if hints.boxed else squared(box_around(places).clip(*whole_box(picture)), picture)
         found = yield from self._run(picture, box, hand.side, number, hints.wrist_depth or float(hand.joints[0, 2]))
         return Estimate(
             replace(found.hand, confidence=hand.confidence) if found.hand else None,

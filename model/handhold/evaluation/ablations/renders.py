@@ -14,7 +14,7 @@ from handhold.synthetic.scenes.grasps import Grasps, mirror_signs
 from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.poses import BLENDS, grasp_poses, with_arm
-from handhold.synthetic.scenes.render import render
+from handhold.synthetic.scenes.render import render, render_depth
 from handhold.synthetic.scenes.rig import BONES, RING_METACARPAL, Build, Rig
 from handhold.training.augmentation import on_plane
 
@@ -48,7 +48,7 @@ def fit_grasps(rig: Rig, recorded: Path, names: list[str], each: int) -> Grasps:
     return Grasps(torch.tensor([names.index(name) for name in objects]), left, *fitted)
 
 
-def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
+def render_frames(library: Library, grasps: Grasps, kind: int, with_depth: bool = False) -> list[Frame]:
     """A scene of `kind` for each grasp, with hand and object in about a third of its width.
 
     Scenes that hide nearly all of the hand or the object are left out.
@@ -60,7 +60,9 @@ def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
         handled = library.shapes.patch_centres[grasp.shape] @ layout.rotation[:, 0].mT + layout.translation[:, :1]
         places = on_plane(torch.cat([layout.skin[:, library.rig.mesh_indices], handled], 1))
         extent = (places.amax(1) - places.amin(1)).amax(1)
-        scene = render(library, replace(layout, tan=(1.5 * extent).maximum(1.4 * places.abs().amax((1, 2)))), SIZE)
+        layout = replace(layout, tan=(1.5 * extent).maximum(1.4 * places.abs().amax((1, 2))))
+        depth = render_depth(library, layout, SIZE)[0].numpy().copy() if with_depth else None
+        scene = render(library, layout, SIZE)
         if scene.visible.min() * SIZE**2 > LEAST_PIXELS:
             focal, middle, shape = SIZE / 2 / float(scene.tan), (SIZE - 1) / 2, int(grasp.shape)
             frame = Frame(
@@ -74,6 +76,7 @@ def render_frames(library: Library, grasps: Grasps, kind: int) -> list[Frame]:
                 wrist=scene.joints[0, 0].numpy(),
                 joints=scene.joints[0].numpy(),
                 vertices=scene.vertices[0].numpy(),
+                depth=depth,
             )
             frames.append(frame)
     return frames

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from handhold.bundle.manifest import Bundle
 from handhold.datasets.frames import Frame
 from handhold.datasets.photos import LABELS_FILE, open_photos
+from handhold.evaluation.ablations.cameras import depth_table, lens_table
 from handhold.evaluation.ablations.framings import GOOD, framings
 from handhold.evaluation.ablations.renders import SEED, fit_grasps, render_frames
 from handhold.evaluation.ablations.trial import Told, Trial, table
@@ -51,24 +52,45 @@ def _bone_change(whole: Sequence[Scores], cut: Sequence[Scores]) -> str:
     )
 
 
-def run_ablations(
-    bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path
-) -> Iterator[str]:
-    """Yield the report piece by piece. Renders show `each` recorded grasps of every object."""
+def _test_grasps(material: Path, recorded: Path, each: int) -> tuple[Library, Grasps, Grasps]:
+    """The material, its generated grasps, and `each` grasps of every object: recorded ones, where there are any."""
     torch.manual_seed(SEED)
     library = Library(material, torch.device("cpu"), 256, SEED)
     generated, known = library.grasps[torch.randperm(len(library.grasps))], len(library.names)
     grasps = fit_grasps(library.rig, recorded, library.names, each)
     unrecorded = [generated[generated.shape == shape][:each] for shape in range(known) if shape not in grasps.shape]
-    grasps = Grasps.join([grasps, *unrecorded])
-    wide = render_frames(library, grasps[torch.randperm(len(grasps))], GRASP)
-    served = Trial(bundle)
-    framers = framings(served.objects)
-    sets: dict[str, list[Frame]] = {"renders": [framers[GOOD](frame) for frame in wide]}
+    return library, generated, Grasps.join([grasps, *unrecorded])
+
+
+def _photographed_grasps(photos: Path) -> dict[str, list[Frame]]:
+    """By subfolder, the frames that have both joints and an object."""
+    sets = {}
     for labels in sorted(photos.glob(f"*/{LABELS_FILE}")):
         frames = [read() for read in open_photos(labels.parent, "test").readers]
         if frames := [frame for frame in frames if frame.object and frame.joints is not None]:
             sets[labels.parent.name] = frames
+    return sets
+
+
+def run_camera_study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int) -> Iterator[str]:
+    """Yield a table for the wide lens on each set of photographs, and one for the depth sensor on renders."""
+    served = Trial(bundle)
+    for name, frames in _photographed_grasps(photos).items():
+        yield lens_table(served, name, frames)
+    library, _, grasps = _test_grasps(material, recorded, each)
+    yield depth_table(served, render_frames(library, grasps, GRASP, with_depth=True))
+
+
+def run_ablations(
+    bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path
+) -> Iterator[str]:
+    """Yield the report piece by piece. Renders show `each` recorded grasps of every object."""
+    library, generated, grasps = _test_grasps(material, recorded, each)
+    known = len(library.names)
+    wide = render_frames(library, grasps[torch.randperm(len(grasps))], GRASP)
+    served = Trial(bundle)
+    framers = framings(served.objects)
+    sets = {"renders": [framers[GOOD](frame) for frame in wide]} | _photographed_grasps(photos)
 
     results = {name: served(frames) for name, frames in sets.items()}
     versions = {

@@ -113,16 +113,26 @@ def _photos(library: Library, backgrounds: Tensor) -> tuple[Tensor, Tensor, Tens
     return images, inner[:, 0] > 0.5, landmarks, left[rows] ^ mirrored
 
 
-@torch.no_grad()
-def render(library: Library, layout: Layout, size: int = SCENE_SIZE) -> Scenes:
-    count, device, rig = len(layout.kind), library.device, library.rig
-    meshes = [
+def _meshes(library: Library, layout: Layout) -> list[parts.Part]:
+    return [
         parts.arms(library, layout),
         parts.sleeves(library, layout, bands=False),
         parts.sleeves(library, layout, bands=True),
         parts.things(library, layout),
     ]
-    surfaces, labels = _draw(library, meshes, layout.tan, size)
+
+
+@torch.no_grad()
+def render_depth(library: Library, layout: Layout, size: int) -> Tensor:
+    """The z (B, S, S) of what the next `render` of `layout` will show, and 0 where that is the background."""
+    with torch.random.fork_rng():  # Sleeves are drawn by chance, and must be the same in both.
+        return _draw(library, _meshes(library, layout), layout.tan, size)[0].position[:, 2]
+
+
+@torch.no_grad()
+def render(library: Library, layout: Layout, size: int = SCENE_SIZE) -> Scenes:
+    count, device, rig = len(layout.kind), library.device, library.rig
+    surfaces, labels = _draw(library, _meshes(library, layout), layout.tan, size)
     handled = library.shapes.vertices[layout.shape[:, 0]] @ layout.rotation[:, 0].mT + layout.translation[:, :1]
     far = 100.0  # puts an absent caster outside every shadow map
     casters = [layout.skin + far * (layout.kind > BARE)[:, None, None], handled + far * ~layout.present[:, :1, None]]

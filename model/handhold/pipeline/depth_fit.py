@@ -1,0 +1,154 @@
+"""Move estimates onto a depth image: a hand's distance, size and tilt, its fingers, and its object's distance."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from handhold.arrays import Floats, Ints
+from handhold.bundle.hand_model import HandModel
+from handhold.bundle.templates import Template
+from handhold.depth_images import DepthImage
+from handhold.geometry.raster import rasterise
+from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH
+from handhold.geometry.triangles import unit, vertex_normals
+from handhold.geometry.vectors import cross_matrices
+from handhold.pipeline.collision import CollisionSolver
+from handhold.pipeline.config import PipelineConfig
+from handhold.pipeline.estimates import Estimate, ObjectEstimate
+from handhold.results import Camera
+
+_Mesh = tuple[Floats, Ints]  # vertices in the camera's frame, and faces wound outward
+_Measure = Callable[[Floats], Floats]  # from points (N, 3) to the depth image's z (N,) at their pixels, or NaN
+_NEAREST = 0.005  # metres; keeps a stray vertex before the camera
+_CANDIDATE_STEP = 4  # only every fourth sample's own factor stands for the vote
+
+
+class DepthFit:
+    """Each mesh is compared with the depth image only where the estimate says that it is in view.
+
+    That estimate is a few pixels off, and may lack the object, so some samples are of other surfaces. The distance
+    is therefore found by a vote, and all that follows gives no weight to samples that are far from the mesh.
+    """
+
+    def __init__(self, hand: HandModel, config: PipelineConfig) -> None:
+        self._config, self._faces, self._regressor = config.depth, hand.faces, hand.regressor.astype(float)
+        self._follows = hand.weights @ MOVES_WITH  # (778, 16) how much a vertex turns with each bone
+        measured = replace(config.collision, object_along_sight=config.depth.object_error)
+        self._resolve_collision = CollisionSolver(hand, measured)
+        # With this logit a hand is only kept from sinking in: the depth image has said whether it touches.
+        self._undecided_touch = (config.collision.apart_logit + config.collision.touching_logit) / 2
+
+    def __call__(self, estimates: list[Estimate], depth: DepthImage, camera: Camera) -> list[Estimate]:
+        """What the depth image does not show moves with its partner in the grasp, or else stays as it is."""
+
+        def measure(points: Floats) -> Floats:
+            return depth.at(camera.project(np.c_[points[:, :2], np.maximum(points[:, 2], _NEAREST)]))
+
+        fitted: list[Estimate] = []
+        for estimate in estimates:
+            earlier = (one.object for one in fitted if one.object and estimate.object)
+            shared = next((held for held in earlier if estimate.object and held.id == estimate.object.id), None)
+            fitted.append(self._fit(estimate, measure, shared) if estimate.hand or estimate.object else estimate)
+        return fitted
+
+    def _fit(self, estimate: Estimate, measure: _Measure, shared: ObjectEstimate | None) -> Estimate:
+        """`shared` is the object as another hand's fit has placed it, and stays."""
+        hand, held = estimate.hand, estimate.object
+        meshes: list[_Mesh] = []
+        if hand:
+            meshes.append((hand.vertices, self._faces if hand.side == "right" else self._faces[:, ::-1]))
+        if held:
+            meshes.append((held.template.vertices @ held.rotation.T + held.translation, held.template.faces))
+        in_view = self._in_view(meshes)
+        factors = [self._distance_factor(mesh[0][rows], measure) for mesh, rows in zip(meshes, in_view, strict=True)]
+        factor = factors[0] or factors[-1]
+        if hand is None or factor is None:
+            return Estimate(hand, shared or (held and _at_distance(held, factor or 1.0)))
+
+        scaled = vertices = factor * hand.vertices
+        if factors[0]:
+            vertices = self._registered((scaled, meshes[0][1]), in_view[0], measure)
+        if held:
+            vertices, held = self._resolve_collision(
+                vertices, shared or _at_distance(held, factors[-1] or factor), self._undecided_touch
+            )
+            if shared:
+                vertices, held = vertices + shared.translation - held.translation, shared
+        joints = factor * hand.joints + self._regressor @ (vertices - scaled)
+        return Estimate(replace(hand, vertices=vertices, joints=joints), held)
+
+    def _in_view(self, meshes: list[_Mesh]) -> list[Ints]:
+        """The rows of each mesh's vertices that face the camera and that none of the meshes hides."""
+        config, size = self._config, self._config.raster_size
+        starts = np.cumsum([0, *(len(vertices) for vertices, _ in meshes)])
+        points = np.vstack([vertices for vertices, _ in meshes])
+        faces = np.vstack([faces + start for (_, faces), start in zip(meshes, starts[:-1], strict=True)])
+        z = np.maximum(points[:, 2], _NEAREST)
+        places = points[:, :2] / z[:, None]
+        places = (places - places.min(0)) / np.ptp(places, axis=0).max() * (size - 1)
+        nearest = rasterise(places[faces], z[faces], np.empty((len(faces), 3, 0)), size, size).depth
+        columns, rows = np.rint(places).astype(int).T
+        is_facing = -np.vecdot(vertex_normals(points, faces), unit(points)) > config.min_facing
+        is_in_view = is_facing & (z < nearest[rows, columns] + config.hidden_behind)
+        return [np.flatnonzero(own) for own in np.split(is_in_view, starts[1:-1])]
+
+    def _distance_factor(self, points: Floats, measure: _Measure) -> float | None:
+        """The factor on the distance of `points` (N, 3) that most of their samples agree with; None if too few do.
+
+        A sample in front of the mesh may be of something that hides it. One behind it speaks against the factor,
+        since the mesh would have hidden that. This tells a hand from an unreported object that covers much of it.
+        """
+        config, measured = self._config, measure(points)
+        z = np.maximum(points[np.isfinite(measured), 2], _NEAREST)
+        ratios = measured[np.isfinite(measured)] / z
+        candidates = np.sort(ratios[abs(np.log(ratios)) < np.log(config.max_factor)])[::_CANDIDATE_STEP]
+        if not len(candidates):
+            return None
+        gaps = (ratios / candidates[:, None] - 1) * z / config.agreement
+        support = np.exp(-(gaps**2) / 2)
+        votes = (support - config.see_through_cost * (1 - support) * (gaps > 0)).mean(1)
+        best = support[np.argmax(votes - config.factor_cost * np.log(candidates) ** 2)]
+        if best.sum() < max(config.min_samples, config.min_support * len(ratios)):
+            return None
+        return float(np.average(ratios, weights=best))
+
+    def _registered(self, hand: _Mesh, rows: Ints, measure: _Measure) -> Floats:
+        """The vertices (778, 3) after point-to-plane ICP over the hand's distance, place and turn, and its bones'.
+
+        The picture has already fixed the joints across the view, so they mostly move along it.
+        """
+        config, (vertices, faces) = self._config, hand
+        pivots, sight = self._regressor[list(BONE_JOINTS)] @ vertices, unit(vertices.mean(0))
+        pivots[0] = pivots.mean(0)
+        turn_sizes = np.r_[config.hand_turn, np.full(15, config.bone_turn)]
+        levers = (vertices[:, None] - pivots) * (self._follows * turn_sizes)[..., None]
+        by_turn = -cross_matrices(levers).transpose(0, 2, 1, 3).reshape(len(vertices), 3, -1)
+        by_shift = np.broadcast_to(config.shift * np.eye(3), (len(vertices), 3, 3))
+        # (778, 3, 52): how each vertex moves for one standard deviation of each unknown.
+        motions = np.concatenate([config.factor_error * vertices[..., None], by_shift, by_turn], axis=2)
+        joint_motions = np.tensordot(self._regressor, motions, 1)
+        across = ((np.eye(3) - np.outer(sight, sight)) @ joint_motions).reshape(-1, motions.shape[2])
+        prior = np.eye(motions.shape[2]) + across.T @ across / config.across_error**2
+
+        state, start, own_motions = np.zeros(motions.shape[2]), vertices[rows], motions[rows]
+        normals = vertex_normals(vertices, faces)[rows]
+        slopes = np.einsum("vi,vij->vj", normals, own_motions)
+        for reach in np.geomspace(config.first_reach, config.last_reach, config.rounds):
+            points = start + own_motions @ state
+            gaps = np.nan_to_num(measure(points)) - points[:, 2]  # a hole is at 0, and so far out of reach
+            weights = np.exp(-((gaps / reach) ** 2) / 2) / config.sample_error**2
+            wanted = np.vecdot(normals, points) * gaps / points[:, 2] + slopes @ state
+            state = np.linalg.solve(prior + (slopes.T * weights) @ slopes, (weights * wanted) @ slopes)
+        moved: Floats = vertices + motions @ state
+        return moved
+
+
+def _at_distance(held: ObjectEstimate, factor: float) -> ObjectEstimate:
+    """On the same line of sight. An estimated surface grows with its distance; a known object keeps its size."""
+    template = held.template
+    if not template.name:
+        grown = Template("", factor * template.vertices, template.faces)
+        return replace(held, template=grown, translation=factor * held.translation)
+    centre = held.translation + held.rotation @ template.centre
+    return replace(held, translation=held.translation + (factor - 1) * centre)
