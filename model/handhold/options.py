@@ -82,15 +82,20 @@ class Count:
 class Metres:
     low: float
     high: float
+    unit = "metres"
 
     def parse(self, name: str, value: object) -> float:
         match _numbers(value):
             case [number] if self.low <= number <= self.high:
                 return number
-        raise _invalid(name, value, f"a number of metres from {self.low:g} to {self.high:g}")
+        raise _invalid(name, value, f"a number of {self.unit} from {self.low:g} to {self.high:g}")
 
     def schema(self) -> dict[str, object]:
         return {"type": "number", "minimum": self.low, "maximum": self.high}
+
+
+class Rate(Metres):
+    unit = "frames a second"
 
 
 @dataclass(frozen=True)

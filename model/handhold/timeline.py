@@ -1,15 +1,16 @@
-"""What a sequence of predictions has and a single one lacks: times, and hands that are known again."""
+"""What a sequence of predictions has and a single one lacks: times, hands that are known again, and events."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from handhold.arrays import Floats
 from handhold.errors import InputError
-from handhold.results import Hand, Prediction
+from handhold.results import Hand, Interaction, Prediction
 
 DEFAULT_FPS = 30.0  # where nothing tells the rate
 
@@ -17,6 +18,27 @@ DEFAULT_FPS = 30.0  # where nothing tells the rate
 @dataclass(frozen=True)
 class TrackedHand(Hand):
     id: int  # counts from 1 within one video, and stays with one hand for as long as it is in view
+
+
+@dataclass(frozen=True)
+class Event:
+    type: Literal["grasp", "release"]
+    hand: int  # ids
+    object: int
+    time: float  # seconds: when it happened, which is a little before the frame that reports it
+
+
+@dataclass(frozen=True)
+class TrackedPrediction(Prediction):
+    """Its hands are `TrackedHand`s."""
+
+    events: list[Event] = field(default_factory=list)
+
+
+def with_interactions(prediction: Prediction, parts: Sequence[Interaction]) -> Prediction:
+    """`prediction` with `parts` in place of its own. The first is the main one."""
+    main = parts[0] if parts else Interaction(None, None, None)
+    return replace(prediction, hand=main.hand, object=main.object, contact=main.contact, others=list(parts[1:]))
 
 
 def hand_id(hand: Hand, place: int) -> int:

@@ -17,7 +17,7 @@ from handhold.datasets.frames import BoxedHand, BoxLabels, Frame
 from handhold.evaluation import metrics
 from handhold.evaluation.protocol import predict_frames
 from handhold.evaluation.scoring import Scorer
-from handhold.evaluation.tracking import steadiness
+from handhold.evaluation.tracking import MainHand, lag, steadiness
 from handhold.formats import to_dict
 from handhold.geometry.contact import Surface
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
@@ -245,16 +245,24 @@ def test_a_folder_of_folders_gets_one_table_and_sides_are_asked_in_a_mirror_too(
 def test_steadiness_counts_jitter_in_mm_and_never_across_a_gap():
     shaking = [answer(lambda points, x=x: points + np.array([x, 0, 0])) for x in (0, 0.001, 0, 0.001)]
     left = replace(shaking[0], hand=replace(answer(lambda points: points + 1).hand, side="left"))
-    assert steadiness([*shaking, EMPTY, left]) == [6, 5, 2, 1, "2.0"]
-    assert steadiness([EMPTY]) == [1, 0, 0, 0, "–"]
+    frames = [MainHand.of(one) for one in (*shaking, EMPTY, left)]
+    assert steadiness(frames, frames) == [6, 5, 1, 2, 1, "0", "2.0", "0.0"]
+    assert steadiness(frames[4:5], frames[4:5]) == [1, 0, 0, 0, 0, "–", "–", "–"]
+
+
+def test_lag_is_measured_in_frames():
+    def wave(delay):
+        return np.sin((np.arange(60) - delay) / 5)[:, None, None] * np.ones((21, 3))
+
+    assert lag(wave(1.5), wave(0)) == pytest.approx(1.5)
 
 
 @pytest.mark.slow
 def test_a_video_is_scored_with_and_without_tracking(tmp_path):
     frames = [np.roll(IMAGE, step, 1)[: SIDE // 2 * 2, : SIDE // 2 * 2] for step in (0, 2, 0, 2, 0)]
-    *_, alone, tracked = (line.split(" | ") for line in run(record(tmp_path / "clip.mp4", frames)).splitlines())
-    assert tracked[:5] == ["| Tracked", "5", "5", "1", "1"]
-    assert float(tracked[5].strip(" |")) < float(alone[5].strip(" |"))
+    *_, alone, live, whole = (line.split(" | ") for line in run(record(tmp_path / "clip.mp4", frames)).splitlines())
+    assert live[:6] == ["| Live, 10 a second", "5", "5", "1", "1", "1"] and whole[1:6] == live[1:6]
+    assert max(float(live[7]), float(whole[7])) < float(alone[7])
 
 
 def script_and_sample(name, source, strides, folder):

@@ -11,8 +11,10 @@ import trimesh
 
 from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
+from handhold.geometry.hand_rig import served_rig
 from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
+from handhold.pipeline.config import Calibration, Logistic, PipelineConfig
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
 
 POISON_DEPTH = 13.0  # A job with this `wrist_depth` makes its batch fail.
@@ -22,6 +24,8 @@ POISON_DEPTH = 13.0  # A job with this `wrist_depth` makes its batch fail.
 class Job:
     image: Photo
     options: Options
+    expected: tuple = ()
+    search: bool = True
 
 
 def fingerprint(pixels):
@@ -34,6 +38,7 @@ class FakePredictor:
     backend = "numpy"
     device = "cpu"
     precision = "float32"
+    config = PipelineConfig(Calibration(*[Logistic({}, 0, 0.5)] * 2))
     hand_faces = (np.arange(1538)[:, None] + np.arange(3)) % 778
 
     def __init__(self, seconds=0.0):
@@ -58,6 +63,9 @@ class FakePredictor:
                 clip_box(box, *job.image.size, name)
         self.decoded += 1
         return job
+
+    def rigged(self, hand, camera):
+        return served_rig().rigged(hand, camera)
 
     def run(self, jobs):
         self.batches.append([job.image.size[0] for job in jobs])

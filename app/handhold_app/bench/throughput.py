@@ -12,7 +12,7 @@ import numpy as np
 from handhold import ModelError, Predictor
 from handhold.bundle.manifest import Bundle
 from handhold.markdown import markdown
-from handhold.video.tracking import batches
+from handhold.video import batches
 from handhold_app.bench.harness import Connection, handhold_server, post_head, serving
 
 CLIENTS, ROUNDS = 32, 9  # single rounds differ by more than the servers do

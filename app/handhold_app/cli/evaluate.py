@@ -20,6 +20,9 @@ def evaluate(
     unnamed: Annotated[
         bool, typer.Option("--unnamed", help="Send object=unknown, to score estimated surfaces.")
     ] = False,
+    sequences: Annotated[
+        bool, typer.Option("--sequences", help="Take NAME_NUMBER.jpg for frames of videos, and compare tracking.")
+    ] = False,
     mano: Annotated[Path | None, typer.Option(help="MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
     scans: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Measure objects on NAME.glb, not on templates.")
@@ -37,14 +40,13 @@ def evaluate(
     from handhold.evaluation import benchmark
     from handhold.evaluation.report import format_report, side_by_side
     from handhold.evaluation.scoring import Scorer, load_scans
+    from handhold.evaluation.tracking import evaluate_sequences, evaluate_video
     from handhold.mano import ManoModel
+    from handhold.video import Video
 
     predictor, hand = Predictor(model, backend, device), ManoModel.load(mano) if mano else None
     options = {"object": "unknown"} if unnamed else {}
     if data.is_file():
-        from handhold.evaluation.tracking import evaluate_video
-        from handhold.video import Video
-
         typer.echo(evaluate_video(predictor, Video(data), **options))
         return
     reports = {}
@@ -52,8 +54,12 @@ def evaluate(
     inner = [] if (data / LABELS_FILE).is_file() else sorted(path.parent for path in data.glob(f"*/{LABELS_FILE}"))
     for root in inner or [data]:
         dataset, folder = open_dataset(root, split, hand, predictor.objects), output / root.relative_to(data)
+        if sequences:
+            frames = (read() for read in dataset.readers)
+            typer.echo(f"# {root}\n\n{evaluate_sequences(predictor, frames, scorer, **options)}\n")
+            continue
         told = given or ("nothing" if dataset.kind == "photos" else "all")
         report = reports[root.name] = benchmark.evaluate(predictor, dataset, told, scorer, folder, **options)
         typer.echo(f"# {root}\n\n{format_report(report)}\n\nWrote {folder}\n")
-    if inner:
+    if inner and reports:
         typer.echo(f"# {data}\n\n{side_by_side(reports)}")

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info
 from handhold.options import MAX_HANDS_RANGE
 from handhold.results import UNNAMED, Prediction
 
-STAGES = ("upload", "decode", "queue", "model", "encode")
+STAGES = ("upload", "decode", "queue", "model", "smooth", "encode")
 # The codes of requests that were given up for reasons other than their content.
 DROPS = ("queue_full", "deadline_exceeded", "abandoned", "upload_timeout", "warming_up", "draining", "unhealthy")
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -23,6 +23,8 @@ class Metrics:
         self.in_flight = Gauge("handhold_in_flight", "Requests admitted and not yet answered", registry=registry)
         self.buffered_bytes = Gauge("handhold_buffered_bytes", "Request bodies held in memory", registry=registry)
         self.capacity = Gauge("handhold_queue_capacity", "The most requests that can be in flight", registry=registry)
+        self.streams = Gauge("handhold_streams", "Open connections to /track", registry=registry)
+        self.skipped_frames = Counter("handhold_skipped_frames", "Frames that a newer one overtook", registry=registry)
         self.batch_size = Histogram(
             "handhold_batch_size", "Requests in a batch", buckets=BATCH_SIZES, registry=registry
         )

@@ -4,26 +4,26 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 
 from handhold import formats
-from handhold.arrays import Ints, Pixels
-from handhold.bundle.templates import Template
+from handhold.arrays import Ints
 from handhold.errors import ServerError
 from handhold.images import Photo
 from handhold.options import AnswerOptions, Options
 from handhold.results import ModelInfo, Prediction
+from handhold.video.tracker import LocalModel
 from handhold_app.engine.batcher import Batcher
 from handhold_app.engine.metrics import Metrics
 from handhold_app.engine.settings import MAX_BUFFERED_BYTES, MAX_DECODED_PIXELS, Settings
 
 
-class Model(Protocol):
+class Model(LocalModel, Protocol):
     """What the service needs of `handhold.Predictor`. A job is opaque, but for the `Photo` in its `image`."""
 
     @property
@@ -35,12 +35,8 @@ class Model(Protocol):
     @property
     def precision(self) -> str: ...
     @property
-    def objects(self) -> Mapping[str, Template]: ...
-    @property
     def hand_faces(self) -> Ints: ...
     def warm_up(self) -> object: ...
-    def prepare(self, image: bytes | Pixels, **options: Any) -> Any: ...
-    def run(self, jobs: Sequence[Any], /) -> Sequence[Prediction]: ...
 
 
 class Budget:
@@ -84,6 +80,7 @@ class Service:
         self._admitted = Budget(settings.max_queue)
         self.open_requests = Budget(sys.maxsize)  # uploading or admitted: what a shutdown waits for
         self.buffered_bytes = Budget(MAX_BUFFERED_BYTES)
+        self.streams = Budget(settings.max_streams)
         self._pixels = Budget(MAX_DECODED_PIXELS)
         self._decoder_turn = asyncio.Semaphore(settings.decoders)
         self._decoders = ThreadPoolExecutor(settings.decoders, "handhold-decode")
@@ -99,6 +96,7 @@ class Service:
         metrics.capacity.set(settings.max_queue)
         metrics.in_flight.set_function(lambda: self._admitted.used)
         metrics.buffered_bytes.set_function(lambda: self.buffered_bytes.used)
+        metrics.streams.set_function(lambda: self.streams.used)
         metrics.queue_depth.set_function(lambda: self._batcher.depth)
         metrics.healthy.set_function(lambda: self._batcher.fault is None)
         metrics.ready.set_function(lambda: self._batcher.warm and self._batcher.fault is None and not self.draining)
@@ -132,25 +130,31 @@ class Service:
 
     async def predict(self, image: bytes, options: Options, answer: AnswerOptions, depth: bytes | None = None) -> bytes:
         """The encoded answer. Cancelling the call withdraws whatever has not begun to run."""
+        async with self.predicted(lambda: self.model.prepare(image, depth=depth, **vars(options))) as (job, prediction):
+            return await self._encode(prediction, job.image, answer)
+
+    @asynccontextmanager
+    async def predicted(self, make_job: Callable[[], Any]) -> AsyncIterator[tuple[Any, Prediction]]:
+        """The job and its prediction. The request keeps its place and its deadline until the block ends."""
         self.check_room()
         timeout = self.settings.timeout
         deadline = time.monotonic() + timeout
         try:
             with self._admitted.hold():
                 async with asyncio.timeout(timeout):
-                    job = await self._prepare(image, options, depth)
+                    job = await self._prepare(make_job)
                     with self._pixels.hold(math.prod(job.image.size)):
                         prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
                         self.metrics.count_findings(prediction)
-                        return await self._encode(prediction, job.image, answer)
+                        yield job, prediction
         except TimeoutError:
             message = f"No answer was ready within {timeout:g} s. Try again, with fewer requests at once."
             raise ServerError("deadline_exceeded", message) from None
 
-    async def _prepare(self, image: bytes, options: Options, depth: bytes | None = None) -> Any:
+    async def _prepare(self, make_job: Callable[[], Any]) -> Any:
         def prepare() -> Any:
             with self.metrics.stages["decode"].time():
-                return self.model.prepare(image, depth=depth, **vars(options))
+                return make_job()
 
         # A small file can hold 300 MB of pixels, so a full queue of them must wait undecoded.
         async with self._decoder_turn:

@@ -43,6 +43,8 @@ class Settings(BaseSettings):
         default=30.0, gt=0, description="Seconds from the end of the upload to the answer; then 504."
     )
     upload_timeout: float = Field(default=10.0, gt=0, description="Seconds that a sender may stall; then 408.")
+    max_streams: int = Field(default=8, ge=0, description="Connections to WS /track that may be open at once.")
+    stream_timeout: float = Field(default=60.0, gt=0, description="Seconds that a stream may idle; then it is closed.")
     decoders: int = Field(default=2, gt=0, description="Threads that decode images.")
 
     api_key: str | None = Field(default=None, repr=False, description="Require this bearer key. Prefer the variable.")

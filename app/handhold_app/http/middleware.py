@@ -41,6 +41,7 @@ STATUSES = {
     "unhealthy": 503,
     "deadline_exceeded": 504,
 }
+_STREAM_STATUSES = {"foreign_origin": 403, "too_many_streams": 429}  # only `/track` has these
 _ERROR_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
@@ -87,7 +88,7 @@ class RequestRecorder:
             if status:
                 raise
             text = f"The server failed. Its log has the cause under request id {request_id}; report that."
-            await _error_response(scope, ServerError("internal_error", text))(scope, receive, send_with_id)
+            await error_response(scope, ServerError("internal_error", text))(scope, receive, send_with_id)
         self._record(scope, request_id, status, time.perf_counter() - start)
 
     def _record(self, scope: Scope, request_id: str, status: int, seconds: float) -> None:
@@ -111,11 +112,11 @@ class RequestRecorder:
 
 
 async def on_refusal(request: Request, error: RequestError) -> Response:
-    return _error_response(request.scope, error)
+    return error_response(request.scope, error)
 
 
 async def on_disconnect(request: Request, _: ClientDisconnect) -> Response:
-    return _error_response(
+    return error_response(
         request.scope, ServerError("abandoned", "The client closed the connection before the answer.")
     )
 
@@ -125,13 +126,17 @@ async def on_routing_error(request: Request, error: HTTPException) -> Response:
         refusal = ServerError("method_not_allowed", "This route does not take that method. See the Allow header.")
     else:
         refusal = ServerError("not_found", "There is nothing at this path. GET /docs lists the routes.")
-    response = _error_response(request.scope, refusal)
+    response = error_response(request.scope, refusal)
     response.headers.update(error.headers or {})
     return response
 
 
-def _error_response(scope: Scope, error: RequestError) -> Response:
+def status_of(error: RequestError) -> int:
+    return (STATUSES | _STREAM_STATUSES).get(error.code, 422)
+
+
+def error_response(scope: Scope, error: RequestError) -> Response:
     """The answer to `error`. Its code is left in `scope` for the log and the metrics."""
     scope["handhold.error"] = error.code
-    status = STATUSES.get(error.code, 422)
+    status = status_of(error)
     return Response(orjson.dumps({"error": error.to_dict()}), status, _ERROR_HEADERS.get(status), "application/json")

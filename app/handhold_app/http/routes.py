@@ -1,8 +1,6 @@
 """The application and its routes. Handlers read requests themselves; `openapi` only describes them."""
 
 import asyncio
-import hashlib
-import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import asdict, replace
@@ -12,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 import orjson
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response, WebSocket
 from fastapi.openapi.docs import get_swagger_ui_html
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
@@ -26,7 +24,8 @@ from handhold.bundle.templates import Template
 from handhold.errors import InputError, RequestError, ServerError
 from handhold.options import AnswerFormat, Choice, match_object, name_options, parse_query
 from handhold_app.engine.service import Service
-from handhold_app.http import openapi
+from handhold_app.http import openapi, track
+from handhold_app.http.access import bearer, check_key
 from handhold_app.http.middleware import RequestRecorder, on_disconnect, on_refusal, on_routing_error
 from handhold_app.http.openapi import MEDIA_TYPES, PREDICTION_FORMATS, TEMPLATE_FORMATS
 from handhold_app.http.uploads import read_upload
@@ -63,6 +62,10 @@ def create_app(service: Service, headers: Mapping[str, str] | None = None) -> Fa
     guards = [Depends(_key_check(settings.api_key))] if settings.api_key else []
     app.include_router(_model_routes(service), dependencies=guards)
     app.include_router(_probe_routes(service))
+
+    @app.websocket(track.ROUTE)
+    async def stream(websocket: WebSocket) -> None:
+        await track.track(websocket, service)
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
@@ -193,14 +196,9 @@ async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, bytes]) 
 
 def _key_check(key: str) -> Callable[[Request], Awaitable[None]]:
     """A FastAPI dependency that refuses requests without `key`, before their bodies are read."""
-    # Digests are compared, so that the time taken does not tell the key's length either.
-    expected = hashlib.sha256(key.strip().encode()).digest()
 
     async def check(request: Request) -> None:
-        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        digest = hashlib.sha256(offered.encode("latin-1").strip()).digest()
-        if not (hmac.compare_digest(digest, expected) and scheme.lower() == "bearer"):
-            raise ServerError("unauthorized", "The key is missing or wrong. Send `Authorization: Bearer KEY`.")
+        check_key(key, bearer(request.headers))
 
     return check
 

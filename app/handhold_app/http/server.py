@@ -15,6 +15,7 @@ import uvicorn
 from prometheus_client import disable_created_metrics
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from handhold.images import MAX_BYTES
 from handhold_app.engine.service import Service
 from handhold_app.http.routes import create_app
 
@@ -34,7 +35,9 @@ class Server(uvicorn.Server):
             service.settings.host,
             service.settings.port,
             http=protocol,
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=MAX_BYTES,
+            ws_per_message_deflate=False,  # Compressing an answer takes longer than sending it.
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -104,6 +107,9 @@ class GuardedProtocol(HttpToolsProtocol):
                 self.parser.feed_data(data)
                 data = b""
             except httptools.HttpParserUpgrade as upgrade:
+                if self._should_upgrade():  # to a WebSocket, which keeps its own time
+                    self._close_after(None)
+                    return self.handle_websocket_upgrade()
                 data = self._head_without_upgrade() + data[upgrade.args[0] :]
                 self.parser = httptools.HttpRequestParser(self)
             except httptools.HttpParserError:
@@ -127,6 +133,7 @@ class GuardedProtocol(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             self._head_bytes = None
             self._close_after(None)  # From here the application keeps the time.
+        if not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
 
     def on_response_complete(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ManoParameters, ModelInfo, Prediction
+from handhold.timeline import Event, TrackedHand, TrackedPrediction
 
 DECIMALS = 6  # of arrays: a micrometre
 SCALAR_DECIMALS = 9  # areas and mean depths are small numbers
@@ -22,7 +23,7 @@ def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
 
     def section(part: object) -> object:
         if isinstance(part, list):
-            return [sections(other) for other in part]
+            return [sections(item) if isinstance(item, Interaction) else section(item) for item in part]
         return part and {name: _tidy(value) for name, value in vars(part).items() if is_shown(name, value)}
 
     def is_shown(name: str, value: object) -> bool:
@@ -45,17 +46,21 @@ def from_dict(document: Mapping[str, Any]) -> Prediction:
     model, camera = document["model"], document["camera"]
     source = camera.get("source", "guess" if camera["assumed"] else "given")
     size, distortion = (camera["width"], camera["height"]), tuple(camera.get("distortion", ())) or None
-    return Prediction(
+    prediction = Prediction(
         ModelInfo(model["name"], model["version"]),
         Camera(*size, tuple(camera["intrinsics"]), camera["assumed"], source, distortion),
         **vars(_interaction(document)),
         others=[_interaction(other) for other in document.get("others", ())],
     )
+    if "events" in document:
+        return TrackedPrediction(**vars(prediction), events=[Event(**event) for event in document["events"]])
+    return prediction
 
 
 def _interaction(parts: Mapping[str, Any]) -> Interaction:
+    kind = TrackedHand if "id" in (parts["hand"] or ()) else Hand
     return Interaction(
-        parts["hand"] and Hand(**_fields(Hand, parts["hand"])),
+        parts["hand"] and kind(**_fields(kind, parts["hand"])),
         parts["object"] and HeldObject(**_fields(HeldObject, parts["object"])),
         parts["contact"] and Contact(**_fields(Contact, parts["contact"])),
     )

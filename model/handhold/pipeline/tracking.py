@@ -45,7 +45,7 @@ class Follower:
         tasks = [self._hand(picture, one, detections) for one in expected]
         tasks += [self._object(picture, one) for one in expected]
         results = yield from together(*tasks)
-        followed = self._confirmed(results[: len(expected)], results[len(expected) :], hints)
+        followed = self._confirmed(results[: len(expected)], results[len(expected) :])
         if not followed:
             return []
         if detections is None and len(followed) < len(hints.expected):
@@ -86,8 +86,11 @@ class Follower:
         located = LocatedObject(np.log(names), Circle.around(picture.project(expected.object_points)))
         return (yield from self._objects(picture, located, number))
 
-    def _confirmed(self, hands: list[RoughHand], objects: list[RoughObject | None], hints: Hints) -> list[Association]:
-        """Staying takes less confidence than appearing, so that nothing flickers. Two crops may show one hand."""
+    def _confirmed(self, hands: list[RoughHand], objects: list[RoughObject | None]) -> list[Association]:
+        """Staying takes less confidence than appearing, so that nothing flickers. Two crops may show one hand.
+
+        An object stays however doubtful it is. The tracker stops expecting one that is doubtful for long.
+        """
         kept: list[RoughHand] = []
         for hand in sorted(hands, key=lambda one: -one.confidence):
             is_double = any(self._hands.same_joints(hand, better) for better in kept)
@@ -97,8 +100,6 @@ class Follower:
         for hand, held in zip(hands, objects, strict=True):
             if any(hand is one for one in kept):
                 held = held and self._associator.accepted(hand, held, Hints(object_number=held.number))
-                if held and held.number != hints.object_number and held.confidence < self._tracking.min_name_chance:
-                    held = None
                 confirmed.append(Association(hand, held))
         return confirmed
 

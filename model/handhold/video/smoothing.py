@@ -1,67 +1,166 @@
-"""Smooth each hand and each object of a video, a stretch of frames at a time."""
+"""Smooth tracked hands and objects: frame by frame from the past alone, or a stretch at a time without lag.
 
+Each is taken apart into signals, because they are not equally certain: the line of sight to its centre (`across`), the
+logarithm of that centre's `depth`, its rotation (`turn`), and for a hand its `fingers`: joints and vertices in the
+wrist's frame, at a `bone_length` of 1.
+"""
+
+import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
+from typing import TypeVar
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from handhold.arrays import Floats, Ints
-from handhold.bundle.templates import Template
-from handhold.geometry.skeleton import wrist_rotation
-from handhold.results import Camera, Hand, HeldObject, Prediction
-from handhold.timeline import hand_id
-from handhold.video.association import bone_length
-from handhold.video.signals import smooth, smooth_positions, smooth_rotations
-from handhold.video.tracks import Cast, Track
+from handhold.arrays import Floats
+from handhold.geometry.transforms import nearest_rotation
+from handhold.pipeline.config import SmoothingConfig
+from handhold.results import Hand, HeldObject, Interaction, Prediction
+from handhold.timeline import TrackedHand, hand_id, with_interactions
+from handhold.video.filters import OneEuroFilter, whittaker
+from handhold.video.tracks import NEAREST, Tracks, bone_length, lines_of_sight, posed
 
-# Hertz. Slower motion is kept, faster motion is taken for noise.
-ACROSS_CUTOFF = 4.0
-DEPTH_CUTOFF = 1.5
-TURN_CUTOFF = 2.0
-FINGER_CUTOFF = 2.5
-POSE_MEMORY = 0.2  # seconds over which earlier poses choose among an object's symmetric ones
-ROUND_STEPS = 360  # the turns that stand for a round axis
+JOINTS = 21
 STRETCH = 256  # frames that are smoothed together
 MARGIN = 1.5  # seconds on each side of a stretch; the slowest filter's response falls to a ten-thousandth in that time
 
+Signals = dict[str, Floats]
+_Thing = TypeVar("_Thing", Hand, HeldObject)
 
-def smoothed(
-    rough: Iterable[Prediction], cast: Cast, times: Floats, templates: Sequence[Template], wrist_depth: float | None
+
+def _place_signals(centre: Floats, rotation: Floats) -> Signals:
+    return {"across": lines_of_sight(centre), "depth": np.log(np.maximum(centre[2:], NEAREST)), "turn": rotation}
+
+
+def _place_from(signals: Signals) -> tuple[Floats, Floats]:
+    return np.append(signals["across"], 1) * np.exp(signals["depth"]), nearest_rotation(signals["turn"])
+
+
+def _signals(thing: Hand | HeldObject) -> Signals:
+    if isinstance(thing, HeldObject):
+        return _place_signals(thing.vertices.mean(0), thing.rotation)
+    centre, points = thing.joints.mean(0), np.concatenate([thing.joints, thing.vertices])
+    fingers = (points - centre) @ (thing.wrist_rotation / bone_length(thing.joints))
+    return _place_signals(centre, thing.wrist_rotation) | {"fingers": fingers}
+
+
+def _hand_from(hand: Hand, signals: Signals, size: float) -> Hand:
+    """Only `joints` and `vertices` are new. The rig gives the other fields, once contact has been seen to."""
+    (centre, rotation), fingers = _place_from(signals), signals["fingers"]
+    points = fingers @ (rotation.T * size / bone_length(fingers[:JOINTS])) + centre
+    return replace(hand, joints=points[:JOINTS], vertices=points[JOINTS:])
+
+
+def _object_from(held: HeldObject, signals: Signals) -> HeldObject:
+    (centre, rotation), model_vertices = _place_from(signals), held.model_vertices
+    return posed(held, model_vertices, rotation, centre - rotation @ model_vertices.mean(0))
+
+
+class LiveSmoother:
+    def __init__(self, tracks: Tracks, config: SmoothingConfig) -> None:
+        self._tracks, self._config = tracks, config
+        self._is_depth_measured = False
+        self._hands: dict[int, tuple[Hand, dict[str, OneEuroFilter]]] = {}  # by id: the last one of its side
+        self._objects: dict[int, dict[str, OneEuroFilter]] = {}
+        self._agreed_at: dict[int, float] = {}  # when each object's pose last lay near its filtered one
+
+    def __call__(self, tracked: Prediction, time: float, has_depth_image: bool) -> Prediction:
+        """`tracked` is what `Tracks.update` has just returned. Contacts are left as they are."""
+        self._is_depth_measured = has_depth_image
+        objects = {held.id: self._object(held, time) for held in tracked.objects}
+        parts = [
+            Interaction(
+                part.hand and self._hand(part.hand, time), part.object and objects[part.object.id], part.contact
+            )
+            for part in tracked.interactions
+        ]
+        for gone in self._hands.keys() - self._tracks.hands.keys():
+            del self._hands[gone]
+        for gone in self._objects.keys() - self._tracks.objects.keys():
+            del self._objects[gone], self._agreed_at[gone]
+        return with_interactions(tracked, parts)
+
+    def _hand(self, hand: Hand, time: float) -> Hand:
+        assert isinstance(hand, TrackedHand)
+        track, signals = self._tracks.hands[hand.id], _signals(hand)
+        if hand.id not in self._hands or self._hands[hand.id][0].side != track.side:
+            self._hands[hand.id] = hand, self._filters(signals, time)
+        shown, filters = self._hands[hand.id]
+        if hand.side == shown.side:
+            shown = hand
+        else:  # an outvoted mirror image, which has only its place right
+            signals |= {name: filters[name].value for name in ("turn", "fingers")}
+        self._hands[hand.id] = shown, filters
+        return _hand_from(shown, {name: filters[name](value, time) for name, value in signals.items()}, track.size)
+
+    def _object(self, held: HeldObject, time: float) -> HeldObject:
+        config, signals = self._config, _signals(held)
+        if held.id not in self._objects:
+            self._objects[held.id] = self._filters(signals, time)
+        filters = self._objects[held.id]
+        current = nearest_rotation(filters["turn"].value)
+        if np.vdot(current, held.rotation) >= 1 + 2 * math.cos(config.max_turn):  # the trace gives the angle between
+            self._agreed_at[held.id] = time
+        elif time - self._agreed_at[held.id] < config.turn_patience:
+            signals["turn"] = current
+        else:
+            way = Rotation.from_matrix(current.T @ held.rotation).as_rotvec()
+            signals["turn"] = current @ Rotation.from_rotvec(way * config.max_turn / np.linalg.norm(way)).as_matrix()
+            filters["turn"] = self._filters(signals, time)["turn"]
+        return _object_from(held, {name: filters[name](value, time) for name, value in signals.items()})
+
+    def _filters(self, signals: Signals, time: float) -> dict[str, OneEuroFilter]:
+        config = self._config
+        settings = {
+            "across": (config.live_across_cutoff, config.live_across_gain),
+            "depth": (config.live_depth_cutoff, config.live_depth_gain),
+            "turn": (config.live_turn_cutoff, config.live_turn_gain),
+            "fingers": (config.live_finger_cutoff, config.live_finger_gain),
+        }
+        if self._is_depth_measured:  # and so as certain as the place in the image
+            settings["depth"] = settings["across"]
+        return {
+            name: OneEuroFilter(value, time, *settings[name], config.speed_cutoff) for name, value in signals.items()
+        }
+
+
+def smooth_video(
+    tracked: Iterable[Prediction],
+    times: Floats,
+    sizes: Mapping[int, float],
+    longest_gap: float,
+    config: SmoothingConfig,
 ) -> Iterator[Prediction]:
-    """`rough`, whose ids are places in `cast` plus 1, with hands and objects smoothed. Contacts are left as they are.
+    """Each frame, with its hands in no order, and with the hands and objects filled in that it misses.
 
-    `wrist_depth` holds for each frame's main hand.
+    Each hand has one side, and gets the `bone_length` in `sizes` under its id. Contacts are left as they are.
     """
-    sizes = [float(np.median(track.agreeing["size"])) for track in cast.hands]
-    movers = [_ObjectSmoother(track, templates[track.label], times) for track in cast.objects]
-    for frames, kept in _stretches(rough, times):
-        hands: defaultdict[int, dict[int, Hand]] = defaultdict(dict)
+    for frames, kept in _stretches(tracked, times):
+        hands: defaultdict[int, dict[int, Hand]] = defaultdict(dict)  # by id, then by frame
         objects: defaultdict[int, dict[int, HeldObject]] = defaultdict(dict)
+        parts: defaultdict[int, dict[int, Interaction]] = defaultdict(dict)  # by the hand's id, or 0 without one
         for frame, prediction in frames.items():
             for place, part in enumerate(prediction.interactions):
                 if part.hand:
                     hands[hand_id(part.hand, place)][frame] = part.hand
                 if part.object:
                     objects[part.object.id][frame] = part.object
-        camera = frames[kept.start].camera
-        for number, own in hands.items():
-            depths = np.where(cast.shown[list(own), 0] == number - 1, wrist_depth or np.nan, np.nan)
-            steady = _smooth_hands(list(own.values()), times[list(own)], sizes[number - 1], camera, depths)
-            own.update(zip(own, steady, strict=True))
-        for number, poses in objects.items():
-            poses.update(zip(poses, movers[number - 1](list(poses.values()), np.array(list(poses))), strict=True))
+                    parts[hand_id(part.hand, place) if part.hand else 0][frame] = part
+        smooth_hands = {id: _smoothed(seen, times, config) for id, seen in hands.items()}
+        smooth_objects = {id: _smoothed(seen, times, config) for id, seen in objects.items()}
+        holds = {id: _bridged(seen, times, longest_gap) for id, seen in parts.items()}
         for frame in kept:
-            main, *others = (
-                replace(
-                    part,
-                    hand=part.hand and hands[hand_id(part.hand, place)][frame],
-                    object=part.object and objects[part.object.id][frame],
-                )
-                for place, part in enumerate(frames[frame].interactions)
-            )
-            yield replace(frames[frame], **vars(main), others=others)
+            held = {id: _object_from(*own[frame]) for id, own in smooth_objects.items() if frame in own}
+            shown = {id: _hand_from(*own[frame], sizes[id]) for id, own in smooth_hands.items() if frame in own}
+            interactions = []
+            for id in shown or [0]:
+                part = holds.get(id, {}).get(frame)
+                thing = held[part.object.id] if part and part.object else None
+                interactions.append(Interaction(shown.get(id), thing, part.contact if part else None))
+            yield with_interactions(frames[frame], interactions)
 
 
 def _stretches(predictions: Iterable[Prediction], times: Floats) -> Iterator[tuple[dict[int, Prediction], range]]:
@@ -79,66 +178,34 @@ def _stretches(predictions: Iterable[Prediction], times: Floats) -> Iterator[tup
         yield dict(window), kept
 
 
-def _smooth_hands(hands: Sequence[Hand], times: Floats, size: float, camera: Camera, depths: Floats) -> list[Hand]:
-    """Hands of one side, smoothed as place, rotation and shape, all of one `bone_length`.
-
-    `depths` (T,) are those of the wrist, and NaN where none is given.
-    """
-    points = np.array([np.concatenate([hand.joints, hand.vertices]) for hand in hands])
-    rotations = np.array([hand.wrist_rotation for hand in hands])
-    centres = points[:, :21].mean(axis=1)
-    shapes = (points - centres[:, None]) @ rotations / bone_length(points[:, :21])[:, None, None]
-    shapes = smooth(shapes, times, FINGER_CUTOFF, noise=0.003)
-    shapes = shapes * size / bone_length(shapes[:, :21])[:, None, None]
-    points = shapes @ smooth_rotations(rotations, times, TURN_CUTOFF).transpose(0, 2, 1)
-    centres = smooth_positions(centres, times, ACROSS_CUTOFF, DEPTH_CUTOFF)
-    farther = np.nan_to_num((depths - points[:, 0, 2]) / centres[:, 2], nan=1)
-    points += (centres * farther[:, None])[:, None]
-    return [
-        replace(
-            hand,
-            joints=joints,
-            joints_2d=camera.project(joints),
-            wrist_rotation=wrist_rotation(joints, hand.side),
-            vertices=vertices,
-        )
-        for hand, joints, vertices in zip(hands, points[:, :21], points[:, 21:], strict=True)
-    ]
+def _smoothed(seen: Mapping[int, _Thing], times: Floats, config: SmoothingConfig) -> dict[int, tuple[_Thing, Signals]]:
+    """For each frame from the first of `seen` to the last: the latest sighting, and the smoothed signals."""
+    settings = {
+        "across": (config.across_cutoff, config.across_outlier),
+        "depth": (config.depth_cutoff, config.depth_outlier),
+        "turn": (config.turn_cutoff, config.turn_outlier),
+        "fingers": (config.finger_cutoff, config.finger_outlier),
+    }
+    sighted = np.array(list(seen))
+    frames = np.arange(sighted[0], sighted[-1] + 1)
+    latest = np.searchsorted(sighted, frames, "right") - 1
+    things, known = list(seen.values()), (sighted[latest] == frames).astype(float)
+    raw = [_signals(thing) for thing in things]
+    series = {
+        name: whittaker(np.array([raw[row][name] for row in latest]), times[frames], known, *settings[name])
+        for name in raw[0]
+    }
+    return {
+        frame: (things[row], {name: values[index] for name, values in series.items()})
+        for index, (frame, row) in enumerate(zip(frames.tolist(), latest, strict=True))
+    }
 
 
-class _ObjectSmoother:
-    """Smooths stretches of one object's track. Flips between poses that its shape cannot tell apart are removed."""
-
-    def __init__(self, track: Track, template: Template, times: Floats) -> None:
-        seen = track.agreeing
-        self._template, self._times, self._seen_frames = template, times, seen["frame"].copy()
-        self._guides = _unflip(seen["rotation"], template.symmetry_transforms(ROUND_STEPS), times[seen["frame"]])
-
-    def __call__(self, objects: Sequence[HeldObject], frames: Ints) -> list[HeldObject]:
-        symmetries, vertices = self._template.symmetry_transforms(ROUND_STEPS), self._template.vertices
-        guides = self._guides[np.searchsorted(self._seen_frames, frames).clip(max=len(self._guides) - 1)]
-        poses = np.array(
-            [held.pose @ _nearest(symmetries, held.rotation.T @ to) for held, to in zip(objects, guides, strict=True)]
-        )
-        middle, times = vertices.mean(axis=0), self._times[frames]
-        centres = smooth_positions(poses[:, :3, :3] @ middle + poses[:, :3, 3], times, ACROSS_CUTOFF, DEPTH_CUTOFF)
-        rotations = smooth_rotations(poses[:, :3, :3], times, TURN_CUTOFF)
-        return [
-            replace(held, rotation=rotation, translation=translation, vertices=vertices @ rotation.T + translation)
-            for held, rotation, translation in zip(objects, rotations, centres - rotations @ middle, strict=True)
-        ]
-
-
-def _nearest(symmetries: Floats, turn: Floats) -> Floats:
-    """The one (4, 4) of `symmetries` (K, 4, 4) whose rotation agrees best with `turn` (3, 3)."""
-    return np.asarray(symmetries[np.tensordot(symmetries[:, :3, :3], turn, 2).argmax()])
-
-
-def _unflip(rotations: Floats, symmetries: Floats, times: Floats) -> Floats:
-    """Equivalent rotations (T, 3, 3) that turn as little as possible, and overall agree best with the given ones."""
-    recent, aligned = rotations[0], np.empty_like(rotations)
-    for index, (rotation, step) in enumerate(zip(rotations, np.diff(times, prepend=times[0]), strict=True)):
-        aligned[index] = rotation @ _nearest(symmetries, rotation.T @ recent)[:3, :3]
-        recent = recent * np.exp(-step / POSE_MEMORY) + aligned[index]
-    overall = _nearest(symmetries, np.einsum("tki,tkj->ij", aligned, rotations))[:3, :3]
-    return aligned @ overall.astype(aligned.dtype)
+def _bridged(holding: Mapping[int, Interaction], times: Floats, longest_gap: float) -> dict[int, Interaction]:
+    """`holding`, by frame, with each short gap filled that has the same object before and after it."""
+    bridged = dict(holding)
+    for (start, before), (end, after) in pairwise(holding.items()):
+        is_same = before.object and after.object and before.object.id == after.object.id
+        if is_same and times[end - 1] - times[start] < longest_gap:
+            bridged |= dict.fromkeys(range(start + 1, end), before)
+    return bridged

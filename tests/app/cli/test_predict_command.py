@@ -19,6 +19,7 @@ from support.clips import damage, ramp, record
 from support.grasps import TEMPLATES
 from support.khronos import document, floats
 from support.serving import encode, noise
+from support.streams import serving_url
 
 
 @pytest.fixture
@@ -250,3 +251,17 @@ def test_a_run_that_stops_while_it_moves_its_results_is_finished(predict, interr
     assert Path("out/2.JPG.glb").exists() and not Path("out/predictions.jsonl").exists()
     assert predict("photos -o out").exit_code == 0
     assert len(files("out")) == 7 and sum(map(len, fake.batches)) == 3
+
+
+def test_a_streams_url_is_tracked_line_by_line(predict, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with serving_url(record(Path("clip.mp4"), ramp(4)).read_bytes(), "video/mp4") as url:
+        assert predict(f"{url} -o live/out.jsonl --no-mesh").exit_code == 0
+        for line, fault in [("photos", "only input"), ("-o out.glb", "JSON Lines"), ("-o live/out.jsonl", "exists")]:
+            with pytest.raises(HandholdError, match=fault):
+                predict(f"{url} {line}")
+    text = Path("live/out.jsonl").read_text()
+    assert [(line["frame"], line["time"], line["hand"]["id"]) for line in lines(text)] == [
+        (frame, frame / 10, 1) for frame in range(4)
+    ]
+    assert "secret" not in text and all("events" in line for line in lines(text))

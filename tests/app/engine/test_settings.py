@@ -21,6 +21,8 @@ CHANGED = {
     "mano": "hand.pkl",
     "max_batch": "3",
     "max_queue": "5",
+    "max_streams": "3",
+    "stream_timeout": "20",
     "timeout": "1.5",
     "upload_timeout": "2.5",
     "decoders": "7",

@@ -20,7 +20,10 @@ _SOURCE = "What predicts"  # a heading in --help
     *(setting_flag(name, _SOURCE) for name in MODEL_SETTINGS),
 )
 def predict(
-    paths: Annotated[list[Path], typer.Argument(help="Images, videos, and folders of them.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(help="Images, videos, and folders of them; or one of webcam, webcam:N, and a stream's URL."),
+    ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A folder, or one .jsonl, .npz, .glb, .png or .mp4 file. Default: print."),
@@ -44,7 +47,7 @@ def predict(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Predict images, folders and videos.
+    """Predict images, folders, videos, and live cameras.
 
     A file that cannot be read in full is reported, and the exit status is then 1. The same command resumes a run that
     was interrupted.
@@ -59,15 +62,24 @@ def predict(
 
     from handhold import Predictor
     from handhold.client import Client
+    from handhold.video.live import is_live
     from handhold_app.cli.predict.inputs import find_inputs
+    from handhold_app.cli.predict.live import check_live, predict_live
     from handhold_app.cli.predict.run import Run
 
-    inputs = find_inputs(paths, output, lambda path, reason: typer.echo(f"Skipped {path}: {reason}.", err=True))
-    plan = plan_outputs(inputs, output, formats or (), overwrite)
+    if live := any(is_live(path) and not Path(path).is_file() and not Path(path).is_dir() for path in paths):
+        check_live(paths, output, formats or [], overwrite)
+    else:
+        inputs = find_inputs(
+            list(map(Path, paths)), output, lambda path, reason: typer.echo(f"Skipped {path}: {reason}.", err=True)
+        )
+        plan = plan_outputs(inputs, output, formats or (), overwrite)
     with ExitStack() as stack:
         source: Client | Predictor
         source = stack.enter_context(Client(url, api_key)) if url else Predictor(**chosen)
         options = parse_options({name: flags[name] for name in OPTIONS}, list(source.objects))
+        if live:
+            return predict_live(source, paths[0], output, options, track, mesh)
         run = Run(
             source,
             plan,

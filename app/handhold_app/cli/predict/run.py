@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,9 +19,8 @@ from handhold.formats.npz import write_npz
 from handhold.images import load_image
 from handhold.options import Options
 from handhold.results import Prediction
-from handhold.video import Model, Video, iter_track, write_video
-from handhold.video.spool import Spool
-from handhold.video.tracking import predict_remaining
+from handhold.video import Model, Video, batches, iter_track, write_video
+from handhold.video.prediction_file import PredictionFile
 from handhold_app.cli.predict.outputs import OVERLAY_MARK, Format, Input, Outcome, Partial, Plan
 from handhold_app.engine.settings import MAX_DECODED_PIXELS
 
@@ -116,19 +116,22 @@ class Run:
         batch_size = max(1, min(self.batch_size, MAX_DECODED_PIXELS // (video.size[0] * video.size[1])))
         with ExitStack() as stack:
             folder = self._partial.place(source) if self._partial else Path(stack.enter_context(TemporaryDirectory()))
-            seen, tracked = folder / "seen.spool", folder / "tracked.spool"
+            seen, tracked = folder / "seen.predictions", folder / "tracked.predictions"
             tracked.unlink(missing_ok=True)
-            predictions = stack.enter_context(Spool(tracked if self.tracking else seen))
+            predictions = stack.enter_context(PredictionFile(tracked if self.tracking else seen))
             with _progress("predicting", total=video.stated_frames or None) as bar:
                 if self.tracking:
                     options = asdict(self.options)
-                    steady = iter_track(self.model, video, None, batch_size, bar.update, spool=seen, **options)
+                    steady = iter_track(self.model, video, None, batch_size, bar.update, progress_file=seen, **options)
                     predictions.extend(_progress("smoothing", steady, video.stated_frames or None))
                 else:
-                    predict_remaining(self.model, video, predictions, self.options, batch_size, bar.update)
+                    bar.update(len(predictions))
+                    for batch in batches(islice(video, len(predictions), None), batch_size):
+                        predictions.extend(self.model.predict(batch, **asdict(self.options)))
+                        bar.update(len(batch))
             yield predictions
-        for spool in (seen, tracked):
-            spool.unlink(missing_ok=True)
+        for path in (seen, tracked):
+            path.unlink(missing_ok=True)
 
     def _drafts(self, source: Input) -> list[tuple[Format, Path]]:
         return [(kind, self._partial.draft(source, kind)) for kind in self.plan.files[source] if self._partial]
@@ -145,9 +148,9 @@ class Run:
             draft = self._partial.draft(source, Format.jsonl) if self._partial else None
             with draft.open("wb") if draft else nullcontext(sys.stdout.buffer) as file:
                 for head, prediction in predictions:
-                    file.write(_line(source, head)[:-1] + b"," + formats.to_json(prediction, self.mesh)[1:] + b"\n")
+                    file.write(json_line(source.path, head, prediction, self.mesh))
                 if error:
-                    file.write(_line(source, {"error": error.to_dict()}) + b"\n")
+                    file.write(_line(source.path, {"error": error.to_dict()}) + b"\n")
                 file.flush()
         outcome = Outcome(predicted, str(error) if error else None)
         if self._partial:
@@ -177,9 +180,14 @@ def _progress(step: str, frames: Iterable[Prediction] | None = None, total: int 
     return tqdm(frames, step, total, unit="frame", leave=False, disable=None)
 
 
-def _line(source: Input, fields: Mapping[str, object]) -> bytes:
+def json_line(source: Path | str, head: Mapping[str, object], prediction: Prediction, mesh: bool) -> bytes:
+    """It begins with `source` and the fields of `head`."""
+    return _line(source, head)[:-1] + b"," + formats.to_json(prediction, mesh)[1:] + b"\n"
+
+
+def _line(source: Path | str, fields: Mapping[str, object]) -> bytes:
     """Not by orjson, which refuses file names that are not UTF-8."""
-    return json.dumps({"source": str(source.path), **fields}, separators=(",", ":")).encode()
+    return json.dumps({"source": str(source), **fields}, separators=(",", ":")).encode()
 
 
 def _marked(png: bytes) -> bytes:

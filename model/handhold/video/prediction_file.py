@@ -18,7 +18,7 @@ _FACES = -1  # the index of a record that holds faces, which many predictions sh
 _NUMPY_NAMES = {"dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"}
 
 
-class Spool(Sequence[Prediction]):
+class PredictionFile(Sequence[Prediction]):
     """Opens `path`, with every prediction that was wholly written to it before."""
 
     def __init__(self, path: Path) -> None:
@@ -54,17 +54,16 @@ class Spool(Sequence[Prediction]):
         prediction: Prediction = self._read(self._offsets[index])
         return prediction
 
-    def __setitem__(self, index: int, prediction: Prediction) -> None:
-        """Replace a prediction, or add one at `len(self)`."""
+    def append(self, prediction: Prediction) -> None:
         record = io.BytesIO()
         pickler = pickle.Pickler(record, pickle.HIGHEST_PROTOCOL)
         pickler.persistent_id = self._faces_offset  # type: ignore[method-assign]
         pickler.dump(prediction)
-        self._write(index, record.getvalue())
+        self._write(len(self), record.getvalue())
 
     def extend(self, predictions: Iterable[Prediction]) -> None:
         for prediction in predictions:
-            self[len(self)] = prediction
+            self.append(prediction)
 
     def _faces_offset(self, value: object) -> int | None:
         if not (isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.shape[1:] == (3,)):
@@ -84,7 +83,7 @@ class Spool(Sequence[Prediction]):
             self._faces[offset] = faces = self._read(offset)
             self._faces_offsets[faces.tobytes()] = offset
         else:
-            self._offsets[index : index + 1] = array("q", [offset])
+            self._offsets.append(offset)
 
     def _header(self, offset: int) -> tuple[int, ...]:
         self._file.seek(offset)
@@ -95,7 +94,7 @@ class Spool(Sequence[Prediction]):
 
 
 class _ResultUnpickler(pickle.Unpickler):
-    """Builds only arrays and results, for a spool that is resumed lies in a folder that others may write to."""
+    """Builds only arrays and results, for a file that is resumed lies in a folder that others may write to."""
 
     def __init__(self, record: bytes, faces: dict[int, Ints]) -> None:
         super().__init__(io.BytesIO(record))

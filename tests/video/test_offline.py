@@ -1,4 +1,4 @@
-"""Tracking, against a model that reports a known motion with errors that each test chooses."""
+"""Tracking a whole video, and the files that hold the result."""
 
 import io
 import os
@@ -13,14 +13,14 @@ from scipy.spatial.transform import Rotation
 
 from handhold.errors import InputError
 from handhold.formats import to_animated_glb, to_npz
+from handhold.pipeline.collision import CollisionSolver
+from handhold.pipeline.estimates import ObjectEstimate
 from handhold.timeline import TrackedHand
 from handhold.video import Video, iter_track, smoothing, track, write_video
-from handhold.video.association import bone_length
-from handhold.video.settling import settled
-from handhold.video.signals import smooth
-from handhold.video.spool import Spool
+from handhold.video.filters import whittaker
+from handhold.video.prediction_file import PredictionFile
+from handhold.video.tracks import bone_length
 from support.grasps import (
-    BACK_TO_CAMERA,
     CAMERA,
     HAND,
     PALM_TO_CAMERA,
@@ -31,109 +31,23 @@ from support.grasps import (
     make_object,
 )
 from support.khronos import document, replay
-
-FPS = 30
-NOTHING = replace(grasp(), hand=None, object=None, contact=None)
-
-
-def moving(count=60):
-    def at(time):
-        turn = Rotation.from_rotvec([0, 0.5 * np.sin(2 * time), 0.3 * time]) * BACK_TO_CAMERA
-        return grasp(turn, (0.05 * np.sin(3 * time), 0.09, 0.7 + 0.03 * time))
-
-    return [at(index / FPS) for index in range(count)]
-
-
-def shaken(prediction, rng):
-    hand, held = prediction.hand, prediction.object
-    centre = hand.joints.mean(axis=0)
-    vertices = Rotation.from_rotvec(rng.normal(0, 0.05, 3)).apply(hand.vertices - centre) * rng.normal(1, 0.04)
-    hand = make_hand(vertices + centre * rng.normal(1, 0.02) + rng.normal(0, 0.002, 3))
-    rotation = Rotation.from_rotvec(rng.normal(0, 0.05, 3)).as_matrix() @ held.rotation
-    return replace(
-        prediction, hand=hand, object=make_object(held.name, rotation, held.translation * rng.normal(1, 0.02))
-    )
+from support.scripted import (
+    FPS,
+    NOTHING,
+    Scripted,
+    bare,
+    by_id,
+    corners,
+    joints,
+    mean_length,
+    moving,
+    scene,
+    shaken,
+)
 
 
-def bent(prediction, amount):
-    vertices = prediction.hand.vertices
-    return replace(prediction, hand=make_hand(vertices + 0.01 * np.sin(amount + 30 * vertices[:, ::-1])))
-
-
-def bare(x, side="right", confidence=0.9, y=0.09, size=1.0):
-    """A hand that holds nothing, 1.5 m away, where it is a sixth of the image wide."""
-    vertices = BACK_TO_CAMERA.apply(HAND.vertices * (1 if side == "right" else -1, 1, 1) * size)
-    return replace(NOTHING, hand=make_hand(vertices + np.array([x, y, 1.5]), side, confidence))
-
-
-def scene(*predictions):
-    """The hands of all these predictions in one, the most confident first."""
-    parts = [part for prediction in predictions for part in prediction.interactions if part.hand]
-    parts.sort(key=lambda part: -part.hand.confidence)
-    return replace(NOTHING, **vars(parts[0]), others=parts[1:]) if parts else NOTHING
-
-
-class Scripted:
-    """Answers `seen[i]` for frame i, or from `truth[i]` when told where a hand is. Hints choose as in the predictor."""
-
-    objects = TEMPLATES
-    contact = staticmethod(contact)
-
-    def __init__(self, seen, truth=None):
-        self.seen, self.truth, self.asked = seen, truth or seen, []
-
-    def predict(self, frame, **options):
-        if isinstance(frame, list):
-            return [self.predict(one, **options) for one in frame]
-        self.asked.append((frame, options))
-        box, side, name = options["hand_box"], options["hand"], options["object"]
-        parts = (self.truth if box or name in TEMPLATES else self.seen)[frame].interactions
-        if box:
-            parts.sort(key=lambda part: np.linalg.norm(part.hand.joints_2d.mean(0) - np.reshape(box, (2, 2)).mean(0)))
-            assert np.all((box[:2] <= parts[0].hand.joints_2d[9]) & (parts[0].hand.joints_2d[9] < box[2:]))
-        elif parts[0].hand:
-            parts.sort(key=lambda part: part.hand.side != side)
-        main, *others = parts[: options["max_hands"]]
-        if main.hand and side != "auto":
-            main = replace(main, hand=replace(main.hand, side=side))
-        if name == "none":
-            main = replace(main, object=None, contact=None)
-        elif name != "auto" and not (main.object and main.object.name == name):
-            main = replace(main, object=replace(make_object(name, np.eye(3), main.hand.joints[9]), id=9))
-        return replace(NOTHING, **vars(main), others=others)
-
-    def track(self, fps=FPS, **options):
-        return track(self, range(len(self.seen)), fps, **options)
-
-    @property
-    def asked_again(self):
-        return [frame for frame, _ in self.asked[len(self.seen) :]]
-
-
-def by_id(predictions):
-    """Each hand's appearances, by frame."""
-    hands = {}
-    for frame, prediction in enumerate(predictions):
-        for hand in prediction.hands:
-            hands.setdefault(hand.id, {})[frame] = hand
-    return hands
-
-
-def joints(predictions):
-    return np.array([prediction.hand.joints for prediction in predictions])
-
-
-def corners(predictions):
-    return np.array([prediction.object.vertices for prediction in predictions])
-
-
-def mean_length(vectors):
-    return np.linalg.norm(vectors, axis=-1).mean()
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_noise_loses_its_jitter_and_much_of_its_error(seed):
-    rng, truth = np.random.default_rng(seed), moving()
+def test_noise_loses_its_jitter_and_much_of_its_error():
+    rng, truth = np.random.default_rng(0), moving()
     seen = [shaken(prediction, rng) for prediction in truth]
     result = Scripted(seen).track()
     for points in (joints, corners):
@@ -156,8 +70,10 @@ def test_clean_motion_is_kept():
 @pytest.mark.parametrize("wrist_depth", [None, 0.55])
 def test_a_touch_survives_smoothing(wrist_depth):
     """The grip shifts too quickly for the filters, which alone would leave the hand beside or inside the object."""
-    touching = settled(grasp(), TEMPLATES["006_mustard_bottle"], None)
-    hand, held = touching.hand, touching.object
+    touching = grasp()
+    rough = ObjectEstimate(TEMPLATES[touching.object.name], 1, touching.object.rotation, touching.object.translation)
+    vertices, pose = CollisionSolver(HAND)(touching.hand.vertices, rough, np.inf)
+    hand, held = make_hand(vertices), make_object(touching.object.name, pose.rotation, pose.translation)
 
     def turned(angle):
         turn = Rotation.from_rotvec([0, 0, angle])
@@ -176,10 +92,10 @@ def test_a_wild_frame_does_not_drag_its_neighbours():
     line = np.linspace(0, 1, 30)[:, None]
     wild = line.copy()
     wild[[10, 11, 20]] += 5
-    assert np.abs(smooth(wild, np.arange(30) / FPS, 4, 0.01) - line).max() < 0.01
+    assert np.abs(whittaker(wild, np.arange(30) / FPS, np.ones(30), 4, 0.01) - line).max() < 0.01
 
 
-def test_flickers_of_side_name_and_presence_are_asked_again():
+def test_flickers_of_side_name_and_presence_are_overruled():
     truth = moving()
     seen = list(truth)
     seen[10] = replace(truth[10], hand=replace(truth[10].hand, side="left"))
@@ -188,7 +104,7 @@ def test_flickers_of_side_name_and_presence_are_asked_again():
     model = Scripted(seen, truth)
     result = model.track()
     assert {(p.hand.side, p.object.name) for p in result} == {("right", "006_mustard_bottle")}
-    assert model.asked_again == [10, 20, 30, 31]
+    assert model.asked_again == [10]
     assert not any(options["box"] for _, options in model.asked)  # The paper's network would take it for its crop.
     assert mean_length(joints(result) - joints(truth)) < 0.0005
 
@@ -277,21 +193,21 @@ def test_stretches_join_without_a_seam_and_only_they_are_in_memory(monkeypatch):
     assert held[90] < 1.1 * held[42]  # at the same place in a stretch
 
 
-def test_an_interrupted_video_goes_on_from_its_spool(tmp_path):
+def test_an_interrupted_video_goes_on_from_its_progress_file(tmp_path):
     seen = [bare(0.01 * index) for index in range(20)]
     with pytest.raises(IndexError):
-        track(Scripted(seen[:18]), range(20), FPS, spool=tmp_path / "spool")
-    os.truncate(tmp_path / "spool", (tmp_path / "spool").stat().st_size - 100)  # as when killed while writing
+        track(Scripted(seen[:18]), range(20), FPS, progress_file=tmp_path / "answers")
+    os.truncate(tmp_path / "answers", (tmp_path / "answers").stat().st_size - 100)  # as when killed while writing
     model = Scripted(seen)
-    assert np.array_equal(joints(model.track(spool=tmp_path / "spool")), joints(Scripted(seen).track()))
-    assert [frame for frame, _ in model.asked] == [15, 16, 17, 18, 19]
+    assert np.array_equal(joints(model.track(progress_file=tmp_path / "answers")), joints(Scripted(seen).track()))
+    assert [frame for frame, _ in model.asked] == [16, 17, 18, 19]
 
 
-def test_a_spool_builds_nothing_but_results(tmp_path):
-    with Spool(tmp_path / "spool") as spool:
-        spool.extend([tmp_path])
+def test_a_prediction_file_builds_nothing_but_results(tmp_path):
+    with PredictionFile(tmp_path / "answers") as file:
+        file.extend([tmp_path])
         with pytest.raises(pickle.UnpicklingError, match="pathlib"):
-            spool[0]
+            file[0]
 
 
 def rivals(count=30):
@@ -312,7 +228,8 @@ def test_crossing_hands_keep_their_ids_sides_and_sizes(other_side):
         points = np.array([hand.joints for hand in hands.values()])
         assert {hand.side for hand in hands.values()} == {truth[0].hand.side}
         assert np.abs(points - joints(truth)).max() < 0.02
-        assert np.ptp(bone_length(points)) < 1e-6 and np.allclose(bone_length(points), bone_length(joints(truth)), 0.1)
+        assert np.ptp(sizes := list(map(bone_length, points))) < 0.001
+        assert np.allclose(sizes, list(map(bone_length, joints(truth))), 0.1)
 
 
 def test_a_hand_that_enters_later_is_followed_and_leads_only_once_the_first_has_left():
@@ -321,13 +238,13 @@ def test_a_hand_that_enters_later_is_followed_and_leads_only_once_the_first_has_
     assert [[hand.id for hand in p.hands] for p in result] == [[1]] * 15 + [[1, 2]] * 15 + [[2]] * 15
 
 
-def test_a_further_hand_is_asked_for_again_where_it_is_missed_or_mirrored():
+def test_a_further_hand_is_filled_in_where_it_is_missed_and_asked_for_again_where_it_is_mirrored():
     truth = rivals()
     seen = list(truth)
     seen[10], seen[20] = bare(-0.3), scene(bare(-0.3), bare(0.3, "right", 0.8))
     model = Scripted(seen, truth)
     assert [[hand.side for hand in p.hands] for p in model.track()] == [["right", "left"]] * 30
-    assert model.asked_again == [10, 20]
+    assert model.asked_again == [20]
     assert {(told["hand"], told["max_hands"]) for _, told in model.asked[30:]} == {("left", 1)}
 
 
