@@ -4,13 +4,14 @@ import sys
 import threading
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import trimesh
 
 from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
+from handhold.depth_images import read_samples
 from handhold.geometry.hand_rig import served_rig
 from handhold.images import Photo, load_photo
 from handhold.options import Options, clip_box, parse_options
@@ -61,6 +62,8 @@ class FakePredictor:
         for name in ("box", "hand_box"):
             if box := getattr(job.options, name):
                 clip_box(box, *job.image.size, name)
+        if depth:  # All that it takes from a depth image is its first sample, in millimetres.
+            job.options = replace(job.options, wrist_depth=read_samples(depth).flat[0] / 1000)
         self.decoded += 1
         return job
 

@@ -27,6 +27,7 @@ def add_skinned_hand(gltf: Gltf, name: str, side: Side, faces: Ints, colour: Flo
     ]
     for joint, parent in zip(joints[1:], BONE_PARENTS[1:], strict=True):
         gltf.document["nodes"][joints[parent]].setdefault("children", []).append(joint)
+    gltf.add("nodes", name=f"{name}_rig", children=joints[:1])  # or Blender joins all hands into one armature
     inverse_binds = np.tile(np.eye(4), (len(joints), 1, 1))
     inverse_binds[:, :3, 3] = -for_side(rig.pivots, side)
     matrices = gltf.add_array(inverse_binds.mT.reshape(-1, 16))  # glTF stores a matrix by columns

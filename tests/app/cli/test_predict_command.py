@@ -174,11 +174,13 @@ def test_its_own_overlays_are_never_inputs_wherever_they_lie(predict):
 def test_a_batch_keeps_to_the_pixel_budget(predict, monkeypatch):
     sizes, ask = [], Client.predict
     monkeypatch.setattr(run, "MAX_DECODED_PIXELS", 24 * (30 + 31))
-    monkeypatch.setattr(
-        Client,
-        "predict",
-        lambda self, images, **options: sizes.append(len(images)) or [ask(self, image, **options) for image in images],
-    )
+
+    def counted(self, image, **options):
+        if isinstance(image, list):
+            sizes.append(len(image))
+        return ask(self, image, **options)
+
+    monkeypatch.setattr(Client, "predict", counted)
     write_video("wide.mp4", ramp(2), 10)
     assert predict("photos wide.mp4 --no-track").exit_code == 0
     assert sizes == [2, 1, 1, 1]
@@ -265,3 +267,38 @@ def test_a_streams_url_is_tracked_line_by_line(predict, monkeypatch):
         (frame, frame / 10, 1) for frame in range(4)
     ]
     assert "secret" not in text and all("events" in line for line in lines(text))
+
+
+def test_a_calibration_is_used_for_images_of_its_size_and_refused_for_others(predict):
+    height, width = load_image("photos/2.JPG").shape[:2]
+    Path("camera.yaml").write_text(f"width: {width}\nheight: {height}\nK: [50, 0, 15, 0, 51, 12, 0, 0, 1]\n")
+    write_video("clip.mp4", ramp(2), 10)
+    result = predict("photos/2.JPG photos/10.png clip.mp4 --camera camera.yaml")
+    used, image, video = lines(result.stdout)
+    assert used["camera"]["intrinsics"] == [50, 51, 15, 12] and result.exit_code == 1
+    assert f"for {width}×{height} images, but this one is 31×" in image["error"]["message"]
+    assert "this one is 64×48" in video["error"]["message"]
+    with pytest.raises(HandholdError, match="--camera gives"):
+        predict("photos --camera camera.yaml --intrinsics 50,50,15,15")
+
+
+def test_each_image_gets_the_depth_image_of_its_name(predict):
+    Path("photos/depth/more").mkdir(parents=True)
+    for name, value in {"2": 500, "10": 600}.items():
+        Image.fromarray(np.full((4, 4), value, np.uint16)).save(f"photos/depth/{name}.png")
+    with pytest.raises(HandholdError, match=r"more/2\.JPG has no depth image"):
+        predict("photos --depth photos/depth")
+    np.save("photos/depth/more/2.npy", np.full((4, 4), 700))
+    answers = lines(predict("photos --depth photos/depth").stdout)
+    assert [round(answer["object"]["translation"][2], 3) for answer in answers] == [0.5, 0.6, 0.7]
+    with pytest.raises(HandholdError, match="is one depth image"):
+        predict("photos --depth photos/depth/2.png")
+
+
+def test_images_and_videos_become_rerun_recordings(predict):
+    rerun = pytest.importorskip("rerun", reason="needs the `rerun` extra")
+    write_video("clip.mp4", ramp(3), 10)
+    assert predict("photos/2.JPG clip.mp4 -o results -f rrd --no-track").exit_code == 0
+    for name, frames in {"2.JPG.rrd": 1, "clip.mp4.rrd": 3}.items():
+        chunks = rerun.chunk.RrdReader(f"results/{name}").stream()
+        assert sum(chunk.num_rows for chunk in chunks if chunk.entity_path == "/world/camera/image") == frames

@@ -1,6 +1,7 @@
 """`handhold predict`"""
 
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,11 @@ from handhold_app.cli.flags import option_flag, setting_flag, with_flags
 from handhold_app.cli.predict.outputs import Format, plan_outputs
 from handhold_app.engine.settings import MODEL_SETTINGS, Settings
 
-_SOURCE = "What predicts"  # a heading in --help
+_SOURCE, _KNOWN = "What predicts", "What you know, and what to report"  # headings in --help
 
 
 @with_flags(
-    *(option_flag(name, "What you know, and what to report") for name in OPTIONS),
+    *(option_flag(name, _KNOWN) for name in OPTIONS),
     *(setting_flag(name, _SOURCE) for name in MODEL_SETTINGS),
 )
 def predict(
@@ -26,7 +27,9 @@ def predict(
     ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A folder, or one .jsonl, .npz, .glb, .png or .mp4 file. Default: print."),
+        typer.Option(
+            "--output", "-o", help="A folder, or one .jsonl, .npz, .glb, .rrd, .png or .mp4 file. Default: print."
+        ),
     ] = None,
     formats: Annotated[
         list[Format] | None,
@@ -36,6 +39,18 @@ def predict(
     mesh: Annotated[bool, typer.Option(help="Put vertices and faces in the JSON.")] = True,
     track: Annotated[bool, typer.Option(help="In videos, follow each hand and smooth over time.")] = True,
     batch_size: Annotated[int, typer.Option(min=1, help="Images that run together.")] = 8,
+    camera: Annotated[
+        Path | None,
+        typer.Option(help="An OpenCV or ROS calibration, for --intrinsics and --distortion.", rich_help_panel=_KNOWN),
+    ] = None,
+    depth: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            help="An aligned depth image, or a folder with one for each image, under its name.",
+            rich_help_panel=_KNOWN,
+        ),
+    ] = None,
     url: Annotated[
         str | None, typer.Option(help="A running server, instead of this process.", rich_help_panel=_SOURCE)
     ] = None,
@@ -61,25 +76,35 @@ def predict(
         )
 
     from handhold import Predictor
+    from handhold.camera_files import read_calibration
     from handhold.client import Client
     from handhold.video.live import is_live
-    from handhold_app.cli.predict.inputs import find_inputs
+    from handhold_app.cli.predict.inputs import DEPTH_NEEDS_IMAGES, find_inputs, with_depth
     from handhold_app.cli.predict.live import check_live, predict_live
     from handhold_app.cli.predict.run import Run
 
+    if camera and (flags["intrinsics"] or flags["distortion"]):
+        raise HandholdError("--camera gives --intrinsics and --distortion. Leave them out.")
+    if calibration := read_calibration(camera) if camera else None:
+        flags |= {"intrinsics": calibration.intrinsics, "distortion": calibration.distortion}
     if live := any(is_live(path) and not Path(path).is_file() and not Path(path).is_dir() for path in paths):
         check_live(paths, output, formats or [], overwrite)
+        if depth:
+            raise HandholdError(DEPTH_NEEDS_IMAGES)
     else:
         inputs = find_inputs(
             list(map(Path, paths)), output, lambda path, reason: typer.echo(f"Skipped {path}: {reason}.", err=True)
         )
+        inputs = with_depth(inputs, depth) if depth else inputs
         plan = plan_outputs(inputs, output, formats or (), overwrite)
+        if any(Format.rrd in files for files in plan.files.values()) and not find_spec("rerun"):
+            raise HandholdError("The rrd format needs Rerun. Install handhold with its `rerun` extra.")
     with ExitStack() as stack:
         source: Client | Predictor
         source = stack.enter_context(Client(url, api_key)) if url else Predictor(**chosen)
         options = parse_options({name: flags[name] for name in OPTIONS}, list(source.objects))
         if live:
-            return predict_live(source, paths[0], output, options, track, mesh)
+            return predict_live(source, paths[0], output, options, track, mesh, calibration)
         run = Run(
             source,
             plan,
@@ -88,6 +113,7 @@ def predict(
             track,
             mesh,
             (source.info, url, chosen["mano"], chosen["precision"], chosen["raw_mesh"]),
+            calibration,
         )
         run.start()
     whole = sum(not outcome.problem for outcome in run.outcomes.values())

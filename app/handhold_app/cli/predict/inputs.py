@@ -13,6 +13,10 @@ from handhold.images import FORMATS
 from handhold.video import Video
 from handhold_app.cli.predict.outputs import IMAGE_SUFFIXES, OVERLAY_MARK, UNFINISHED_NOTE, VIDEO_SUFFIXES, Input
 
+DEPTH_NEEDS_IMAGES = (
+    "--depth goes with images. For a sequence, pass each frame's `depth` to `Tracker.update` in Python."
+)
+
 
 def find_inputs(paths: Sequence[Path], output: Path | None, skip: Callable[[Path, str], object]) -> list[Input]:
     """Each named file, and the images and videos under each folder. `skip` is told what is left out, and why.
@@ -34,6 +38,26 @@ def find_inputs(paths: Sequence[Path], output: Path | None, skip: Callable[[Path
     if not inputs:
         raise HandholdError(f"There are no images or videos in {', '.join(map(str, paths))}.")
     return inputs
+
+
+def with_depth(inputs: Sequence[Input], depth: Path) -> list[Input]:
+    """`depth` is one image's depth image, or a folder in which each has its image's name and any suffix."""
+    if any(source.is_video for source in inputs):
+        raise HandholdError(DEPTH_NEEDS_IMAGES)
+    if not depth.is_dir():
+        if len(inputs) > 1:
+            raise HandholdError(f"{depth} is one depth image, but there are {len(inputs)} inputs. Give a folder.")
+        return [replace(inputs[0], depth=depth)]
+    files = {path.relative_to(depth).with_suffix(""): path for path in depth.rglob("*") if path.is_file()}
+    paired = []
+    for source in inputs:
+        if not source.path.resolve().is_relative_to(depth.resolve()):  # the folder may lie among the pictures
+            if (name := source.name.with_suffix("")) not in files:
+                raise HandholdError(f"{source.path} has no depth image, such as {depth / name}.png.")
+            paired.append(replace(source, depth=files[name]))
+    if not paired:
+        raise HandholdError(f"All the inputs lie in {depth}. Keep the depth images in a folder of their own.")
+    return paired
 
 
 def _identify(source: Input) -> tuple[Input, object]:

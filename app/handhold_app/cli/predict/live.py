@@ -5,6 +5,7 @@ from contextlib import closing, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 
+from handhold.camera_files import CameraCalibration
 from handhold.errors import HandholdError
 from handhold.options import Options
 from handhold.video import LiveVideo, Model, Tracker
@@ -21,11 +22,21 @@ def check_live(sources: list[str], output: Path | None, formats: list[Format], o
         raise HandholdError(f"{output} exists. Give -o another place, or add --overwrite.")
 
 
-def predict_live(model: Model, source: str, output: Path | None, options: Options, tracking: bool, mesh: bool) -> None:
+def predict_live(
+    model: Model,
+    source: str,
+    output: Path | None,
+    options: Options,
+    tracking: bool,
+    mesh: bool,
+    calibration: CameraCalibration | None,
+) -> None:
     """Until the source ends, or Ctrl-C. `output` is opened only once the source has given a frame."""
     video, tracker = LiveVideo(source), Tracker(model, **vars(options))
     with suppress(KeyboardInterrupt), closing(iter(video)) as frames:
         first = next(frames)
+        if calibration:
+            calibration.check_size(first.pixels.shape[1], first.pixels.shape[0])
         try:
             if output:
                 output.parent.mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ class Format(StrEnum):
     npz = "npz"
     glb = "glb"
     overlay = "overlay"
+    rrd = "rrd"
 
 
 DEFAULT_FORMATS = (Format.jsonl, Format.glb, Format.overlay)
@@ -38,6 +39,7 @@ FORMATS_BY_SUFFIX = {
     ".json": Format.jsonl,
     ".npz": Format.npz,
     ".glb": Format.glb,
+    ".rrd": Format.rrd,
     ".png": Format.overlay,
     ".mp4": Format.overlay,
 }
@@ -49,6 +51,7 @@ class Input:
     name: Path  # relative; its results are named after it
     is_video: bool = False
     pixels: int = 0  # of the image or of one frame; 0 if it cannot be read
+    depth: Path | None = None  # an image's depth image
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ def _one_file(inputs: Sequence[Input], path: Path, formats: Sequence[Format]) ->
 
 
 def _check_targets(targets: Sequence[Path], inputs: Sequence[Input], overwrite: bool) -> None:
-    sources = {source.path.resolve() for source in inputs}
+    sources = {path.resolve() for source in inputs for path in (source.path, source.depth) if path}
     missing = next((source.path for source in inputs if not source.path.exists()), None)
     taken = set()
     for target in targets:
@@ -150,7 +153,7 @@ class Partial:
         self._folder, self._plan = folder, plan
         self._places: dict[Input, Path] = {}
         for source, files in plan.files.items():
-            key = _fingerprint(source.path, _state(source.path), files, settings)
+            key = _fingerprint(source.path, _state(source.path), source.depth and _state(source.depth), files, settings)
             self._places[source] = folder / f"{source.path.name[:NAME_LENGTH]}.{key}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / UNFINISHED_NOTE).write_text("`handhold predict` has not finished. Run the same command to go on.\n")

@@ -14,6 +14,8 @@ from PIL.PngImagePlugin import putchunk
 from tqdm import tqdm
 
 from handhold import formats
+from handhold.arrays import Floats, Pixels
+from handhold.camera_files import CameraCalibration
 from handhold.errors import HandholdError, InputError
 from handhold.formats.npz import write_npz
 from handhold.images import load_image
@@ -36,6 +38,7 @@ class Run:
     tracking: bool
     mesh: bool
     model_settings: object  # whatever tells this model's answers from another's
+    calibration: CameraCalibration | None = None  # whose numbers are in `options`
     outcomes: dict[Input, Outcome] = field(default_factory=dict, init=False)
     _partial: Partial | None = field(default=None, init=False)
 
@@ -73,8 +76,11 @@ class Run:
         try:
             if batch[0].is_video:
                 return self._video(batch[0])
-            predictions = self.model.predict([source.path for source in batch], **asdict(self.options))
+            paths, depths = [source.path for source in batch], [source.depth for source in batch]
+            predictions = self.model.predict(paths, depth=depths, **asdict(self.options))
             for source, prediction in zip(batch, predictions, strict=True):
+                if self.calibration:
+                    self.calibration.check_size(prediction.camera.width, prediction.camera.height)
                 self._write_image(source, prediction)
             return
         except InputError as error:
@@ -91,18 +97,24 @@ class Run:
         for kind, path in self._drafts(source):
             if kind is Format.overlay:
                 path.write_bytes(_marked(formats.to_png(prediction, load_image(source.path))))
+            elif kind is Format.rrd:
+                _write_rrd(path, [prediction], [load_image(source.path)])
             else:
                 path.write_bytes(formats.to_glb(prediction) if kind is Format.glb else formats.to_npz(prediction))
         self._finish(source, [({}, prediction)])
 
     def _video(self, source: Input) -> None:
         video = Video(source.path)
+        if self.calibration:
+            self.calibration.check_size(*video.size)
         with self._predictions(source, video) as predictions:
             times = video.times
             for kind, path in self._drafts(source):
                 if kind is Format.overlay:
                     drawn = map(formats.draw_overlay, _progress("drawing", predictions), video)
                     write_video(path, drawn, video.fps, times=times, comment=OVERLAY_MARK)
+                elif kind is Format.rrd:
+                    _write_rrd(path, _progress("recording", predictions), video, times)
                 elif kind is Format.glb:
                     path.write_bytes(formats.to_animated_glb(predictions, times=times))
                 else:
@@ -174,6 +186,14 @@ def _batches(sources: Iterable[Input], size: int) -> Iterator[list[Input]]:
         batch.append(source)
     if batch:
         yield batch
+
+
+def _write_rrd(
+    path: Path, predictions: Iterable[Prediction], images: Iterable[Pixels], times: Floats | None = None
+) -> None:
+    from handhold.formats.rrd import write_rrd  # Rerun is optional
+
+    write_rrd(path, predictions, images, times)
 
 
 def _progress(step: str, frames: Iterable[Prediction] | None = None, total: int | None = None) -> tqdm:
