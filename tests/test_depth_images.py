@@ -39,6 +39,10 @@ def test_every_form_gives_metres_and_unknowns(source, scale):
     np.testing.assert_allclose(found, [1.0, 4.7, np.nan, np.nan, np.nan], rtol=1e-6)
 
 
+def test_a_larger_depth_image_is_kept_at_the_pictures_size():
+    assert np.array_equal(load_depth(METRES.repeat(3, 0).repeat(3, 1), None, SIZE).samples, METRES)
+
+
 def test_a_smaller_depth_image_covers_the_same_view():
     assert load_depth(METRES, None, (80, 60)).at(np.array([[19.4, 9.6], [19.6, 9.4]])) == pytest.approx([0.9, 0.2])
 

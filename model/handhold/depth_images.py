@@ -14,7 +14,7 @@ from PIL import Image
 from handhold.arrays import Floats
 from handhold.errors import InputError
 
-MAX_PIXELS = 2**24  # more than any depth sensor has; it bounds the memory of a request that waits
+MAX_PIXELS = 2**24  # more than any depth sensor has; it bounds the memory of decoding
 FORMATS = ("PNG", "TIFF", "PPM")  # those that hold more than 8 bits
 INTEGER_SCALE = 0.001  # metres for each unit: sensors write millimetres
 MEDIAN_RANGE = (0.05, 50.0)  # metres; outside it, the unit is wrong
@@ -25,7 +25,7 @@ _REMEDY = "Send a 16-bit PNG or PGM, a TIFF of integers or floats, or a .npy fil
 
 @dataclass(frozen=True)
 class DepthImage:
-    """Each pixel's z, aligned with a picture of `picture_size` (width and height). It may have fewer or more pixels."""
+    """Each pixel's z, aligned with a picture of `picture_size` (width and height). It may have fewer pixels."""
 
     samples: NDArray[Any]  # (H, W), as they were given
     scale: float  # metres for each unit
@@ -61,6 +61,10 @@ def load_depth(source: object, scale: float | None, picture_size: tuple[int, int
     if len(known) and not MEDIAN_RANGE[0] <= (median := scale * np.median(known)) <= MEDIAN_RANGE[1]:
         message = f"At {scale:g} m for each unit, the median depth is {median:.3g} m. Give the right `depth_scale`."
         raise InputError("invalid_option", message, "depth_scale")
+    if width > picture_width:  # A server budgets memory by the picture's pixels, and finer depth is of no use.
+        rows = (np.arange(picture_height) + 0.5) * height / picture_height
+        columns = (np.arange(picture_width) + 0.5) * width / picture_width
+        samples = samples[np.ix_(rows.astype(int), columns.astype(int))]
     return DepthImage(samples, scale, picture_size)
 
 
@@ -76,10 +80,11 @@ def one_depth_each(depths: object, count: int) -> list[object]:
 def read_samples(source: object) -> NDArray[Any]:
     """The numbers (H, W), in their own unit and type."""
     if isinstance(source, str | os.PathLike):
+        path = Path(source)
         try:
-            source = Path(source).read_bytes()
+            source = path.read_bytes()
         except OSError as error:
-            raise InputError("unreadable_file", f"Cannot read {source}: {error.strerror}.", "depth") from error
+            raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.", "depth") from error
     try:
         samples = _decode(bytes(source)) if isinstance(source, bytes | bytearray | memoryview) else np.asarray(source)
     except InputError:

@@ -53,7 +53,7 @@ class Lens:
         tilt = np.array([self._coefficients[3], self._coefficients[2]])
         squared = np.vecdot(points, points)[..., None]
         shift: Floats = 2 * points * (points @ tilt)[..., None] + squared * tilt
-        return shift * self._radii[-1] ** 2 / np.maximum(squared, self._radii[-1] ** 2)
+        return np.asarray(shift * self._radii[-1] ** 2 / np.maximum(squared, self._radii[-1] ** 2))
 
 
 @lru_cache(maxsize=16)

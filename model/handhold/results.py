@@ -46,7 +46,7 @@ class Camera:
 
     def project(self, points: Floats) -> Floats:
         """Pixels (..., 2) of camera-frame points (..., 3), through the lens."""
-        places = points[..., :2] / points[..., 2:]
+        places: Floats = points[..., :2] / points[..., 2:]
         if self.distortion:
             places = lens_of(self.distortion).distort(places)
         return np.asarray(places * self.intrinsics[:2] + self.intrinsics[2:])

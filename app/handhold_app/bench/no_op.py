@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from handhold.bundle.templates import Template
+from handhold.geometry.hand_rig import served_rig
 from handhold.images import Photo
 from handhold.options import Options
 from handhold.predictor import Job
@@ -23,6 +24,7 @@ _JOB = Job(Photo(np.zeros((1, 1, 3), np.uint8)), Options(), Camera(1, 1, (1, 1, 
 class NoOp:
     info, backend, device, precision = ModelInfo("no-op", "0"), "none", "cpu", "float32"
     objects: Mapping[str, Template] = {}
+    hand_faces = served_rig().faces
 
     def warm_up(self) -> None:
         pass

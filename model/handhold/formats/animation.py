@@ -111,7 +111,9 @@ class _Animation:
         first, count = next(shown.objects()), len(shown.frames)
         mesh = add_object_mesh(self.gltf, first)
         node = self.gltf.add("nodes", name=name, mesh=mesh)
-        poses = np.fromiter((held.pose for held in shown.objects()), np.dtype((float, (4, 4))), count)
+        poses = np.empty((count, 4, 4))
+        for row, held in enumerate(shown.objects()):
+            poses[row] = held.pose
         self._place(node, shown, poses[:, :3, :3], poses[:, :3, 3], np.ones(count))
         if first.name is None and len(components := _surface_components(first, shown)):
             weights = _add_morph_targets(self.gltf, mesh, first, shown, components)

@@ -77,7 +77,7 @@ class HandRig:
             places[link] = places[_PARENTS[link]] + turns[_PARENTS[link]] @ spans[link]
             turns[link] = nearest_rotation(covariances[link] - places[link] * levers[link, None])
         turns[1:] = turns[_PARENTS[1:]].mT @ turns[1:]
-        pose = np.array([cv2.Rodrigues(turn)[0][:, 0] for turn in turns])
+        pose: Floats = np.array([cv2.Rodrigues(turn)[0][:, 0] for turn in turns], float)
         return HandParameters(side, pose * MIRRORED_TURN if side == "left" else pose, shape, wrist)
 
     def vertices(self, parameters: HandParameters) -> Floats:

@@ -10,7 +10,7 @@ from handhold.bundle.templates import Template
 from handhold.geometry.triangles import area_vectors
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])  # of the camera's x axis
-MIRRORED_TURN = np.array([1, -1, -1])  # the factors that take a rotation vector to its image in that mirror
+MIRRORED_TURN = -MIRROR.diagonal()  # the factors that take a rotation vector to its image in that mirror
 
 
 def nearest_rotation(matrices: Floats) -> Floats:

@@ -6,6 +6,8 @@ object        each object's name and rough pose
 association   which hand handles which object, and their depths
 collision     after the refinement, no hand sinks into its object
 
+The predictor then applies `depth_fit` if there is a depth image, and `mano_fit` if there is a MANO file.
+
 `config` holds every threshold, `crops` the virtual cameras, and `estimates` what goes in and comes out. Each step is a
 generator that asks for graphs, so that `batching` can run many pictures and hands at once. `paper` is the paper's
 own network, guided by the compact one. In a video, `tracking` takes the place of detection on most frames.

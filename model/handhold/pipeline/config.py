@@ -181,7 +181,7 @@ class CollisionConfig:
 
 @dataclass(frozen=True)
 class DepthConfig:
-    """Fitting to a depth image. A sample is its z at one vertex's pixel. Chosen on renders with a simulated sensor."""
+    """Fitting to a depth image. A sample is its z at one vertex's pixel. Checked on renders only."""
 
     raster_size: int = 96  # pixels across a grasp, in which its hidden vertices are found
     hidden_behind: float = 0.008  # metres behind the nearest surface at its pixel, from which a vertex is hidden

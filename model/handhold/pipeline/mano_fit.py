@@ -16,7 +16,7 @@ from handhold.mano import ManoModel
 from handhold.results import ManoParameters, Side
 
 BETAS = 10
-ROUNDS = 3  # of Gauss–Newton; a fourth gains under 0.05 mm
+ROUNDS = 3  # of Gauss–Newton; a fourth gains under 0.01 mm
 VERTEX_STEP = 3  # only every third vertex is fitted, which still leaves about 16 for each bone
 BETA_COST = 0.003  # metres at one vertex that are as bad as a beta of 1; it keeps the shape a likely one
 _PARENTS = np.array(BONE_PARENTS)
