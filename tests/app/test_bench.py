@@ -46,6 +46,12 @@ def test_the_command_line(tmp_path):
     assert (names.count("on a folder"), names.count("on a video")) == (2, 2)
 
 
+def test_tracking_and_a_long_stream(tmp_path):
+    write_video(tmp_path / "clip.mp4", [load_image(EXAMPLE)] * 2, 30)
+    names, printed = rows("--part", "tracking", "--part", "endurance", "--video", tmp_path / "clip.mp4", "--frames", 5)
+    assert (names.count("`Tracker`"), names.count("WS /track")) == (2, 1) and "Resident, MB" in printed
+
+
 def test_overload_finds_nothing_lost_and_reports_a_failed_check(monkeypatch, capsys):
     monkeypatch.setenv("HANDHOLD_MAX_QUEUE", "4")
     for name, value in {"PHOTOS": 3, "PEAK_CLIENTS": (2,), "LEAST_THROUGHPUT": 1000}.items():

@@ -60,10 +60,11 @@ class GraspPredictor(FakePredictor):
         side, name, x = seen[0]
         seen[0] = (
             side if options.hand == "auto" else options.hand,
-            name if options.object == "auto" else options.object,
+            options.object if options.object in TEMPLATES else name,
             x,
         )
-        return joined(*(grasp(wrist=(x, 0.09, 0.6), name=name, side=side, camera=camera) for side, name, x in seen))
+        answer = joined(*(grasp(wrist=(x, 0.09, 0.6), name=name, side=side, camera=camera) for side, name, x in seen))
+        return replace(answer, object=replace(answer.object, name=None)) if options.object == "unknown" else answer
 
 
 @pytest.fixture(scope="module")
@@ -371,20 +372,37 @@ def test_a_wrong_key_is_told_and_a_right_one_stays_out_of_the_curl_line(visit):
     assert "same" not in page.inner_text("#curl")
 
 
-def test_the_webcam_stops_on_the_frame_on_screen_or_gives_way_to_a_photograph(page):
+def test_a_thing_without_a_name_is_called_an_estimate(flat_page):
+    show_photo(flat_page)
+    flat_page.get_by_label("Object in the main hand").select_option(label="Estimate its shape")
+    size = " × ".join(str(round(100 * metres)) for metres in TEMPLATES["006_mustard_bottle"].size)
+    expect(flat_page.locator("#figures")).to_contain_text(f"an estimate, about {size} cm")
+    assert "no name, 80% sure" in flat_page.inner_text("#figures")
+    flat_page.get_by_label("Object in the main hand").select_option(label="Only one that it knows")
+    expect(flat_page.locator("#figures")).to_contain_text("mustard bottle, 80% sure")
+
+
+def test_the_webcam_is_tracked_and_stops_on_the_frame_on_screen_or_gives_way_to_a_photograph(visit):
+    page, sockets, posts = visit(model=GraspPredictor(), api_key="sésame?>", webgl=False), [], []
+    page.on("websocket", lambda socket: sockets.append(socket))
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent))
     button(page, "Live webcam").click()
+    page.get_by_label("API key").fill("sésame?>")
+    page.get_by_label("API key").press("Enter")
     expect(page.locator("#curl")).to_contain_text("@webcam-")
     expect(page.locator("#curl")).not_to_have_text(page.inner_text("#curl"))
-    held = hold_requests(page)
-    wait_until(page, lambda: len(held) >= 2)
-    shown = page.get_attribute("#picture", "src"), page.inner_text("#curl")
+    red, _, blue = pixels(page, "#picture").transpose(2, 0, 1)
+    assert (blue > red + 60).sum() > 300  # the objects, over the fake camera's green
+    page.get_by_label("Object in the main hand").select_option(label="banana")
+    expect(page.locator("#figures")).to_contain_text("banana, as you said")
+    assert [socket.url.partition("/track")[2] for socket in sockets] == ["?", "?object=011_banana"] and not posts
+
     button(page, "Stop webcam").click()
-    for route in held:
-        route.continue_()
-    page.unroute("**/predict?*")
+    shown = page.inner_text("#curl")
     _, name = download(page, button(page, "Download GLB"))
-    assert (page.get_attribute("#picture", "src"), page.inner_text("#curl")) == shown
-    assert Path(name).stem in shown[1]
+    assert page.inner_text("#curl") == shown and Path(name).stem in shown
+    assert "events" not in json.loads(download(page, button(page, "Download JSON"))[0])
+    wait_until(page, lambda: all(socket.is_closed() for socket in sockets))
 
     button(page, "Live webcam").click()
     show_photo(page)

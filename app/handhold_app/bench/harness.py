@@ -73,8 +73,8 @@ def _peer(arguments: list[object], settings: Mapping[str, str]) -> Iterator[Cont
         yield run
 
 
-def mediapipe_peer(python: Path) -> AbstractContextManager[Contestant]:
-    return _peer([python, "-P", Path(__file__).with_name("mediapipe_peer.py")], {})
+def mediapipe_peer(python: Path, mode: str = "stills") -> AbstractContextManager[Contestant]:
+    return _peer([python, "-P", Path(__file__).with_name("mediapipe_peer.py"), mode], {})
 
 
 def eager_peers(stack: ExitStack, *bundle: Path) -> dict[str, Contestant]:
@@ -96,6 +96,9 @@ class Served:
     def post(self, format: str, **options: str) -> Callable[[bytes], object]:
         query = {"format": format, **options}
         return lambda body: self.client.post("/predict", params=query, content=body).raise_for_status()
+
+    def metric(self, name: str) -> float:
+        return _metric(self.client.get("/metrics").text, name)
 
     def peak_megabytes(self) -> float:
         """The server's largest resident size so far. Linux only."""
@@ -174,13 +177,16 @@ class Connection:
         return await self.ask(post_head(f"Content-Length: {len(image)}", name), image)
 
     async def metric(self, name: str) -> float:
-        text = (await self.get("/metrics")).body.decode()
-        return float(re.findall(rf"^handhold_{name} (\S+)", text, re.MULTILINE)[0])
+        return _metric((await self.get("/metrics")).body.decode(), name)
 
     def close(self) -> None:
         if self._streams:
             self._streams[1].close()
         self._streams = None
+
+
+def _metric(text: str, name: str) -> float:
+    return float(re.findall(rf"^handhold_{name} (\S+)", text, re.MULTILINE)[0])
 
 
 def post_head(framing: str, name: str) -> str:

@@ -11,12 +11,15 @@ import typer
 from typer import Option
 
 from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.errors import HandholdError
 
 
 class Part(StrEnum):
     latency = "latency"
     throughput = "throughput"
     offline = "offline"
+    tracking = "tracking"
+    endurance = "endurance"
     overload = "overload"
     imported = "imported"
     gpu = "gpu"
@@ -30,10 +33,15 @@ def bench(
     count: Annotated[int, Option(min=1, help="Repeat the images until there are this many.")] = 200,
     model: Annotated[Path | None, Option(help="A bundle. Default: the shipped one.")] = None,
     paper: Annotated[bool, Option(help="latency: also the paper's network in eager PyTorch.")] = False,
-    mediapipe: Annotated[Path | None, Option(exists=True, help="latency: a Python that has mediapipe 0.10.21.")] = None,
+    mediapipe: Annotated[
+        Path | None, Option(exists=True, help="latency, tracking: a Python that has mediapipe 0.10.21.")
+    ] = None,
     litserve: Annotated[bool, Option(help="throughput: also LitServe, from the bench extra.")] = False,
-    video: Annotated[Path | None, Option(exists=True, dir_okay=False, help="offline: also this video.")] = None,
+    video: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="For tracking and endurance; offline: also this one.")
+    ] = None,
     material: Annotated[Path | None, Option(exists=True, help="offline: also render and train from this.")] = None,
+    frames: Annotated[int, Option(min=1, help="endurance: how many to stream. The default is 30 minutes.")] = 54_000,
     requests: Annotated[int, Option(min=1, help="overload: how many to send, all of the first image.")] = 20_000,
     clients: Annotated[int, Option(min=1, help="overload: how many send them.")] = 200,
 ) -> None:
@@ -55,6 +63,12 @@ def bench(
                 from handhold_app.bench.offline import offline
 
                 return offline(bundle, paths, video, material)
+            case Part.tracking | Part.endurance:
+                from handhold_app.bench.tracking import endurance, tracking
+
+                if video is None:
+                    raise HandholdError(f"--part {part} needs --video.")
+                return tracking(bundle, video, mediapipe) if part is Part.tracking else endurance(bundle, video, frames)
             case Part.overload:
                 from handhold_app.bench.overload import overload
 

@@ -1,6 +1,7 @@
 // A prediction in words, with no more digits than the model can vouch for.
 
 const LENSES = { given: "your lens", exif: "lens from EXIF", guess: "lens guessed" };
+const NO_OBJECT = { none: "none, as you said", known: "none that it knows" }; // by the option `object`
 const AREA_STEP = 5; // cm²; a small shift of the hand changes the area by a fifth
 const HIGHEST_PERCENT = 99; // rounding must not make a certainty
 
@@ -20,12 +21,16 @@ function area(squareMetres) {
 /** Pairs of a name and its value for one hand. What the user asserted in `hints` gets no percentage. */
 export function figures({ hand, object, contact }, camera, hints) {
   const handHint = hints.hand ? "as you said" : hints.hand_box && "in your box";
-  const objectBasis = hints.object ? "as you said" : object && sure(object.confidence);
-  const noObject = hints.object ? "none, as you said" : "none that it knows";
+  const basis = object && (object.name === hints.object ? "as you said" : sure(object.confidence));
+  const named = object?.name && `${objectLabel(object.name)}, ${basis}`;
+  const unnamed = object && `no name, ${basis} that something is held`;
   const rows = [
     ["Hand", hand ? `${hand.side}, ${handHint || `${sure(hand.confidence)} of a hand`}` : "none seen"],
-    ["Object", object ? `${objectLabel(object.name)}, ${objectBasis}` : noObject],
+    ["Object", named || unnamed || (NO_OBJECT[hints.object] ?? "none seen")],
   ];
+  if (object && !object.name) {
+    rows.push(["Shape", `an estimate, about ${object.size.map((metres) => Math.round(100 * metres)).join(" × ")} cm`]);
+  }
   if (hand) rows.push(["Wrist depth", `about ${Number(hand.joints[0][2].toPrecision(2))} m, ${LENSES[camera.source]}`]);
   if (contact?.in_contact) {
     const parts = Object.keys(contact.parts).filter((part) => contact.parts[part]);

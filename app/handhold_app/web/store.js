@@ -2,10 +2,12 @@
 //
 // A request is { photo, options } and is never changed. The picture, the 3D view, the figures, the downloads and the
 // curl line all come from `state.answer`, which holds its own request, so they cannot disagree.
+import { drawOverlay } from "./overlay.js";
 import { Photo } from "./photo.js";
+import { Stream } from "./stream.js";
 import { Webcam } from "./webcam.js";
 
-const BUSY = [429, 503, 504];
+const PASSING = [408, 429, 504]; // statuses after which the webcam goes on
 const BUSY_PAUSE = 1000; // milliseconds before the webcam's next frame
 const NOTICE_LIFETIME = 8000; // milliseconds
 
@@ -14,7 +16,7 @@ export class Store {
     objects: null, // the names that the server knows
     request: { photo: null, options: {} }, // what the controls show
     pending: false, // whether the request is under way
-    answer: null, // the last that came: { request, prediction, json, overlay, curl }
+    answer: null, // the last that came: { request, prediction, json, overlay, curl }; a webcam's is `tracked`
     failure: null, // { error, retry }; `retry` repeats what failed, if that can help
     notice: "",
     webcam: null,
@@ -43,7 +45,9 @@ export class Store {
   edit(changes) {
     const { photo, options } = this.state.request;
     const edited = Object.fromEntries(Object.entries({ ...options, ...changes }).filter(([, value]) => value.trim()));
-    if (!sameOptions(edited, options)) this.#ask({ photo, options: edited });
+    if (sameOptions(edited, options)) return;
+    if (this.state.webcam) this.#update({ request: { photo, options: edited } });
+    else this.#ask({ photo, options: edited });
   }
 
   /** Make the hand in `box` the main one. The side and the object that were named were another hand's. */
@@ -81,17 +85,29 @@ export class Store {
   async runWebcam() {
     const webcam = new Webcam();
     const running = () => this.state.webcam === webcam;
-    this.#update({ webcam, failure: null, notice: "" });
+    let stream = null;
+    this.#controller.abort();
+    this.#update({ webcam, pending: false, failure: null, notice: "" });
     try {
-      await webcam.start();
+      const objects = await this.#api.objects(); // A refused key shows here; a WebSocket would not say why it failed.
+      this.#update({ objects: this.state.objects ?? objects });
+      if (running()) await webcam.start();
       while (running()) {
-        const frame = await webcam.frame();
+        const photo = Photo.unsaved(await webcam.frame(), "webcam", webcam);
         if (!running()) break;
-        this.#ask(this.#requestFor(Photo.unsaved(frame, "webcam", webcam)));
-        await this.#settled();
-        const error = this.state.failure?.error;
-        if (error && !BUSY.includes(error.status)) throw error;
-        if (error) await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE));
+        const request = this.#requestFor(photo);
+        if (!stream || !sameOptions(stream.options, request.options)) {
+          stream?.close();
+          stream = new Stream(request.options, this.#api.key);
+        }
+        try {
+          await this.#track(stream, request, running);
+        } catch (error) {
+          if (!running() || !PASSING.includes(error.status)) throw error;
+          this.fail(error);
+          stream = stream.close();
+          await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE));
+        }
         await new Promise(requestAnimationFrame); // A hidden tab sends nothing.
       }
     } catch (error) {
@@ -100,10 +116,24 @@ export class Store {
       this.fail(error, () => this.runWebcam());
     } finally {
       webcam.stop();
+      stream?.close();
     }
   }
 
-  /** Keep the frame on screen, and give up the one that is under way. */
+  /** Show the answer to one frame. A box picks a hand in a stream's first frame, and has then done its work. */
+  async #track(stream, { photo, options }, running) {
+    const frame = await photo.bytes();
+    const prediction = await stream.track(frame);
+    const overlay = await drawOverlay(frame, prediction);
+    if (!running()) return;
+    const { hand_box, ...rest } = options;
+    const request = { photo, options: (stream.options = hand_box ? rest : options) };
+    const latest = this.#requestFor(photo); // The user may have changed an option meanwhile.
+    const answer = { request, prediction, overlay, curl: this.#api.curl(request), tracked: true };
+    this.#update({ request: sameOptions(latest.options, options) ? request : latest, answer, failure: null });
+  }
+
+  /** Keep the frame on screen, and predict it as a photograph, which is what the downloads and the curl line give. */
   stopWebcam() {
     if (!this.state.webcam) return;
     this.#releaseWebcam();
@@ -132,7 +162,7 @@ export class Store {
   #ask(request) {
     this.#controller.abort();
     const { signal } = (this.#controller = new AbortController());
-    const shown = this.state.answer?.request;
+    const shown = this.state.answer?.tracked ? null : this.state.answer?.request;
     const answered = shown?.photo === request.photo && sameOptions(shown.options, request.options);
     this.#update({ request, pending: !answered, failure: null, notice: "" });
     if (!answered) this.#work = this.#run(request, signal);
