@@ -65,8 +65,9 @@ def test_the_python(url):
     assert type(names["first"].hand) is type(names["prediction"].hand)
 
 
-def test_a_video_tracked_through_a_server_matches_one_tracked_here(url):
+def test_a_video_tracked_through_a_server_is_near_one_tracked_here(url):
+    """The server searches every frame, so its crops differ from those of following."""
     run("handhold predict clip.mp4 -o here.npz")
     run(f"handhold predict clip.mp4 -o there.npz --url {url}")
     with np.load("here.npz") as here, np.load("there.npz") as there:
-        assert np.abs(here["hand_joints"] - there["hand_joints"]).max() < 0.002
+        assert np.linalg.norm(here["hand_joints"] - there["hand_joints"], axis=-1).mean() < 0.015

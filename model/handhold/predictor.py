@@ -25,7 +25,7 @@ from handhold.pipeline.compact import CompactEstimator
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle, Picture
 from handhold.pipeline.depth_fit import DepthFit
-from handhold.pipeline.estimates import Estimate, ExpectedHand, HandEstimate, Hints, ObjectEstimate
+from handhold.pipeline.estimates import Estimate, ExpectedHand, HandEstimate, Hints, ObjectEstimate, Search
 from handhold.pipeline.mano_fit import ManoFit
 from handhold.pipeline.paper import PaperEstimator
 from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, ModelInfo, Prediction
@@ -43,7 +43,7 @@ class Job:
     box: tuple[int, int, int, int]
     depth: DepthImage | None = None
     expected: tuple[ExpectedHand, ...] = ()  # `Tracker` sets these two; see `Hints`
-    search: bool = True
+    search: Search = Search.FULL
 
 
 def _boxes_overlap(one: Box, other: Box) -> bool:
@@ -184,6 +184,8 @@ class Predictor:
 
     def _interaction(self, estimate: Estimate, job: Job) -> Interaction:
         hand = self._hand_result(estimate.hand, job.camera) if estimate.hand else None
+        if hand and not job.expected:  # The tracker fits the rig itself, after smoothing.
+            hand = self.rigged(hand, job.camera)
         held = self._object_result(estimate.object) if estimate.object else None
         if hand and held and estimate.object:
             contact = self._contact(hand, held, estimate.object.template, job.options.contact_threshold)
@@ -192,7 +194,7 @@ class Predictor:
 
     def _hand_result(self, hand: HandEstimate, camera: Camera) -> Hand:
         faces = self.hand_faces
-        estimated = Hand(
+        return Hand(
             side=hand.side,
             confidence=hand.confidence,
             joints=hand.joints,
@@ -203,7 +205,6 @@ class Predictor:
             faces=(faces if hand.side == "right" else faces[:, ::-1]).copy(),
             topology="open" if self._mano_faces is None else "mano",
         )
-        return self.rigged(estimated, camera)
 
     def _object_result(self, held: ObjectEstimate) -> HeldObject:
         template = held.template

@@ -26,7 +26,7 @@ class Job:
     image: Photo
     options: Options
     expected: tuple = ()
-    search: bool = True
+    search: object = None
 
 
 def fingerprint(pixels):

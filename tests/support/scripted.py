@@ -6,16 +6,23 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handhold.video import Tracker, track
-from support.grasps import BACK_TO_CAMERA, HAND, TEMPLATES, grasp, make_hand, make_object
+from support.grasps import BACK_TO_CAMERA, HAND, TEMPLATES, contact, grasp, make_hand, make_object
 
 FPS = 30
 NOTHING = replace(grasp(), hand=None, object=None, contact=None)
 
 
+def apart(prediction, gap):
+    """Its object, `gap` metres farther from the palm."""
+    held = prediction.object
+    moved = make_object(held.name, held.rotation, held.translation - gap * prediction.hand.wrist_rotation[:, 2])
+    return replace(prediction, object=moved, contact=contact(prediction.hand, moved))
+
+
 def moving(count=60):
     def at(time):
         turn = Rotation.from_rotvec([0, 0.5 * np.sin(2 * time), 0.3 * time]) * BACK_TO_CAMERA
-        return grasp(turn, (0.05 * np.sin(3 * time), 0.09, 0.7 + 0.03 * time))
+        return apart(grasp(turn, (0.05 * np.sin(3 * time), 0.09, 0.7 + 0.03 * time)), 0.012)  # a light touch
 
     return [at(index / FPS) for index in range(count)]
 

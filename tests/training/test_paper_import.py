@@ -20,9 +20,10 @@ from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.paper import crop_matrix, squared
 from handhold.training.paper.released import read_checkpoint, read_templates
+from handhold.video import Tracker
 from handhold_app.cli import app
 from support import ROOT
-from support.example import EXAMPLE
+from support.example import EXAMPLE, IMAGE
 from support.serving import encode, server_thread
 
 pytestmark = pytest.mark.slow  # nearly all need the full-size network
@@ -195,6 +196,12 @@ def test_what_is_named_is_answered_and_the_rest_follows_the_shipped_model(predic
     assert (ours.hand and ours.hand.side) == (shipped.hand and shipped.hand.side)
     name = options.get("object", shipped.object and shipped.object.name)
     assert (ours.object and ours.object.name) == (name if name in NAMES else None)
+
+
+def test_an_imported_bundle_tracks(predictor):
+    tracker = Tracker(predictor, object=next(iter(predictor.objects)))
+    answers = [tracker.update(IMAGE, time) for time in (0, 0.3)]
+    assert [(answer.hand.id, answer.object.id) for answer in answers] == [(1, 1)] * 2 and answers[1].contact
 
 
 def test_the_attention_of_an_imported_bundle_can_be_fetched(bundle):

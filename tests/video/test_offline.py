@@ -35,6 +35,7 @@ from support.scripted import (
     FPS,
     NOTHING,
     Scripted,
+    apart,
     bare,
     by_id,
     corners,
@@ -117,7 +118,7 @@ def test_real_changes_survive_and_a_brief_sighting_does_not():
 
 
 def test_a_cut_is_not_smoothed_over():
-    truth = [grasp(wrist=(-0.5, 0, 2))] * 20 + [grasp(wrist=(0.6, 0, 2), side="left")] * 20
+    truth = [apart(grasp(wrist=(-0.5, 0, 2)), 0.04)] * 20 + [apart(grasp(wrist=(0.6, 0, 2), side="left"), 0.04)] * 20
     model = Scripted(truth)
     result = model.track()
     assert [p.hand.id for p in result] == [p.object.id for p in result] == [1] * 20 + [2] * 20

@@ -18,8 +18,21 @@ from handhold.timeline import Event
 from handhold.video import Tracker, track
 from handhold.video.tracks import bone_length
 from support.example import FOCAL, IMAGE, MIDDLE, SIDE
-from support.grasps import BACK_TO_CAMERA, TEMPLATES, contact, grasp, make_object
-from support.scripted import FPS, NOTHING, Scripted, bare, by_id, corners, joints, mean_length, moving, scene, shaken
+from support.grasps import BACK_TO_CAMERA, TEMPLATES, grasp, make_object
+from support.scripted import (
+    FPS,
+    NOTHING,
+    Scripted,
+    apart,
+    bare,
+    by_id,
+    corners,
+    joints,
+    mean_length,
+    moving,
+    scene,
+    shaken,
+)
 from support.shipped import shipped_backend
 
 BOTTLE = "006_mustard_bottle"
@@ -85,12 +98,6 @@ def test_an_object_never_flips_and_follows_a_new_pose_only_if_it_lasts(fps):
     result = Scripted([still, flipped, still, wild, flipped, still] + [wild] * 24).live(fps)
     assert turns(result[:6]).max() < 0.1 and turns(result).max() < 45
     assert np.abs(result[-1].object.rotation - upside_down).max() < 0.05
-
-
-def apart(prediction, gap):
-    held = prediction.object
-    moved = make_object(held.name, held.rotation, held.translation + np.array([0, 0, gap]))
-    return replace(prediction, object=moved, contact=contact(prediction.hand, moved))
 
 
 @BOTH_WAYS

@@ -211,6 +211,7 @@ class TrackingConfig:
     """From frame to frame. "Widths" are those of a hand or an object in the image."""
 
     search_interval: float = 0.4  # seconds; a new hand must be noticed within half a second
+    full_search_interval: float = 1.5  # seconds between the slow searches that find a tiny hand beside a close-up
     offline_search_interval: float = 0.1  # seconds, in a whole video, where nobody waits for each frame
     probation: float = 0.2  # seconds for which a new hand's side is judged in every frame; later only in searches
     longest_gap: float = 0.5  # seconds for which something that is not seen keeps its id
@@ -236,7 +237,9 @@ class TrackingConfig:
     grasp_delay: float = 0.15  # seconds of such a touch that make a grasp
     release_delay: float = 0.3  # seconds without a touch that make a release
     release_margin: float = 0.005  # metres beyond the contact threshold within which a grasp goes on
-    max_penetration: float = 0.005  # metres that smoothing may push a hand into its object
+    harmless_penetration: float = 0.005  # metres that smoothing may push a hand into its object
+    max_penetration: float = 0.008  # metres; a deeper one is undone even if the frame had it before smoothing
+    collision_passes: int = 3  # of the solver, at most; each moves fingers only as far as is plausible
 
 
 @dataclass(frozen=True)
@@ -245,11 +248,11 @@ class SmoothingConfig:
 
     # Live. Each cutoff is that of a thing at rest, and rises by its gain times the speed (the 1€ filter).
     live_across_cutoff: float = 2.0
-    live_across_gain: float = 20.0  # for each radian a second of the line of sight
+    live_across_gain: float = 40.0  # for each radian a second of the line of sight
     live_depth_cutoff: float = 0.8
-    live_depth_gain: float = 2.0  # for each e-fold change of depth a second
+    live_depth_gain: float = 1.0  # for each e-fold change of depth a second
     live_turn_cutoff: float = 1.0
-    live_turn_gain: float = 1.0  # for each unit a second of the rotation matrix, in the root mean square
+    live_turn_gain: float = 2.0  # for each unit a second of the rotation matrix, in the root mean square
     live_finger_cutoff: float = 1.5
     live_finger_gain: float = 30.0  # for each summed bone length a second, in the root mean square
     speed_cutoff: float = 1.0  # of the speed itself, or noise would pass for motion
@@ -258,8 +261,8 @@ class SmoothingConfig:
     # With the whole video, forwards and backwards.
     across_cutoff: float = 4.0
     depth_cutoff: float = 1.5
-    turn_cutoff: float = 2.0
-    finger_cutoff: float = 2.5
+    turn_cutoff: float = 3.0
+    finger_cutoff: float = 4.0
     # A frame that is this much farther from its neighbours' median than usual counts half.
     across_outlier: float = 0.01  # radians
     depth_outlier: float = 0.02  # log ratio

@@ -1,12 +1,21 @@
 """What an estimator is asked, and what it finds. Metres, in the camera's frame."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
 from handhold.pipeline.config import Evidence
 from handhold.pipeline.crops import Circle
 from handhold.results import Side
+
+
+class Search(IntEnum):
+    """How hard tracking looks for other hands and objects than the expected ones."""
+
+    NONE = 0
+    QUICK = 1  # beside a close-up of a hand, it skips the tiles in which a tiny one could be found
+    FULL = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Hints:
     known_objects: bool = True  # may be reported
     unnamed_objects: bool = True
     expected: tuple[ExpectedHand, ...] = ()  # the main one first
-    search: bool = True  # for other hands and objects than the expected ones
+    search: Search = Search.FULL
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from handhold.pipeline.batching import Steps, together
 from handhold.pipeline.config import PipelineConfig
 from handhold.pipeline.crops import Circle, Picture, knuckle_direction
 from handhold.pipeline.detection import Candidate, Detections, LocatedHand, LocatedObject, Verifier
-from handhold.pipeline.estimates import ExpectedHand, Hints
+from handhold.pipeline.estimates import ExpectedHand, Hints, Search
 from handhold.pipeline.hand import HandFinder, RoughHand
 from handhold.pipeline.object import ObjectFinder, RoughObject
 
@@ -40,7 +40,10 @@ class Follower:
     def __call__(self, picture: Picture, hints: Hints) -> Steps[list[Association]]:
         """The expected hands that are still there, in their order, and then any new ones. Empty if all are lost."""
         nothing_to_find = hints.no_object and len(hints.expected) >= hints.max_hands
-        detections = (yield from self._detect(picture, hints)) if hints.search and not nothing_to_find else None
+        detections = None
+        if hints.search and not nothing_to_find:
+            is_quick = hints.search is Search.QUICK  # which is how the detector searches for one hand
+            detections = yield from self._detect(picture, replace(hints, max_hands=1) if is_quick else hints)
         expected = [one for one in hints.expected if self._in_view(picture, one)]
         tasks = [self._hand(picture, one, detections) for one in expected]
         tasks += [self._object(picture, one) for one in expected]

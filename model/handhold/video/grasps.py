@@ -47,20 +47,17 @@ class ContactKeeper:
         self._unnamed = {held.id: self._unnamed_template(held) for held in smoothed.objects if not held.name}
         parts, placed = [], dict[int, HeldObject]()
         for place, part in enumerate(smoothed.interactions):
-            shared = placed.get(part.object.id) if part.object else None
+            part = replace(part, object=part.object and placed.get(part.object.id, part.object))
             wrist_depth = None if place else options.wrist_depth
-            part = self._completed(part, shared, smoothed.camera, wrist_depth, options.contact_threshold)
+            part = self._completed(part, smoothed.camera, wrist_depth, options.contact_threshold)
             if part.object:
                 placed[part.object.id] = part.object
             parts.append(part)
         others = sorted(parts[1:], key=lambda part: -part.hand.confidence if part.hand else 0)
         return with_interactions(smoothed, [parts[0], *others])
 
-    def _completed(
-        self, part: Interaction, shared: HeldObject | None, camera: Camera, wrist_depth: float | None, threshold: float
-    ) -> Interaction:
-        """A `shared` object has been placed by another hand, and stays."""
-        hand, held, before = part.hand, shared or part.object, part.contact
+    def _completed(self, part: Interaction, camera: Camera, wrist_depth: float | None, threshold: float) -> Interaction:
+        hand, held, before = part.hand, part.object, part.contact
         if hand is None:
             return part
         if wrist_depth:
@@ -70,27 +67,28 @@ class ContactKeeper:
         if held is None:
             return Interaction(hand, None, None)
         contact = self._measure(hand, held, threshold)
-        if before and self._is_spoilt(contact, before):
-            hand, held = self._without_collision(hand, held, before.in_contact, bool(shared), bool(wrist_depth))
+        for _ in range(self._config.tracking.collision_passes):
+            if not (before and self._is_spoilt(contact, before)):
+                break
+            hand, held = self._without_collision(hand, held, before.in_contact, bool(wrist_depth))
             hand = self._rigged(hand, camera)
             contact = self._measure(hand, held, threshold)
         return Interaction(hand, held, contact)
 
     def _is_spoilt(self, smoothed: Contact, before: Contact) -> bool:
-        deepest = max(self._config.tracking.max_penetration, before.max_penetration + self._config.collision.softness)
+        config, as_before = self._config.tracking, before.max_penetration + self._config.collision.softness
+        deepest = min(max(config.harmless_penetration, as_before), config.max_penetration)
         return (before.in_contact and not smoothed.in_contact) or smoothed.max_penetration > deepest
 
     def _without_collision(
-        self, hand: Hand, held: HeldObject, touches: bool, object_stays: bool, wrist_stays: bool
+        self, hand: Hand, held: HeldObject, touches: bool, wrist_stays: bool
     ) -> tuple[Hand, HeldObject]:
+        """The object stays, since its depth is the better known. Only a given wrist depth is better still."""
         rough = ObjectEstimate(self._template(held), held.confidence, held.rotation, held.translation)
         vertices, pose = self._solve(hand.vertices, rough, np.inf if touches else self._config.collision.touching_logit)
         joints = hand.joints + self._regressor @ (vertices - hand.vertices)
-        moved, back = pose.translation - held.translation, np.zeros(3)
-        if object_stays:
-            back = -moved
-        elif wrist_stays:
-            back = hand.joints[0] - joints[0]
+        moved = pose.translation - held.translation
+        back = hand.joints[0] - joints[0] if wrist_stays else -moved
         return _shifted(replace(hand, joints=joints, vertices=vertices), back), _shifted_object(held, moved + back)
 
     def _measure(self, hand: Hand, held: HeldObject, threshold: float) -> Contact:

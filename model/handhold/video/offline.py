@@ -127,7 +127,8 @@ class _Passes:
     def _tracker(self) -> Tracker:
         tracker = Tracker(self._model, **self._options)
         tracks = tracker.tracks
-        tracks.search_interval = min(tracks.search_interval, tracker.config.tracking.offline_search_interval)
+        interval = min(tracks.search_interval, tracker.config.tracking.offline_search_interval)
+        tracks.search_interval = tracks.full_search_interval = interval
         return tracker
 
     def _predictions(

@@ -85,7 +85,7 @@ class Tracker:
         assert isinstance(self._model, LocalModel)
         self._check(time)
         job = self._model.prepare(frame, **self._frame_options() | options)
-        return replace(job, expected=self.tracks.expected(time), search=self.tracks.is_search_due(time))
+        return replace(job, expected=self.tracks.expected(time), search=self.tracks.search(time))
 
     def finish(self, answer: Prediction, time: float, **options: object) -> TrackedPrediction:
         """Take in the model's answer for the next frame, and smooth it."""

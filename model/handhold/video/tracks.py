@@ -17,7 +17,7 @@ from handhold.geometry.vectors import lengths
 from handhold.options import Options
 from handhold.pipeline.config import TrackingConfig
 from handhold.pipeline.crops import NEVER_ZERO, box_around
-from handhold.pipeline.estimates import ExpectedHand
+from handhold.pipeline.estimates import ExpectedHand, Search
 from handhold.results import Hand, HeldObject, Interaction, Prediction, Side
 from handhold.timeline import TrackedHand, with_interactions
 from handhold.video.shapes import FusedShape
@@ -166,21 +166,24 @@ class Tracks:
         self, templates: Mapping[str, Template], options: Options, config: TrackingConfig, search_interval: float
     ) -> None:
         self._templates, self._options, self._config = templates, options, config
-        self.search_interval = search_interval
+        self.search_interval, self.full_search_interval = search_interval, config.full_search_interval
         self.hands: dict[int, HandTrack] = {}  # by id
         self.objects: dict[int, ObjectTrack] = {}
-        self.time = self._searched_at = -math.inf  # of the last frame, and of the last search
+        self.time = self._searched_at = self._fully_searched_at = -math.inf  # `time` is the last frame's
         self._hand_ids, self._object_ids = count(1), count(1)
 
-    def is_search_due(self, time: float) -> bool:
+    def search(self, time: float) -> Search:
+        """What the frame at `time` needs."""
+        if not self.hands or time - self._fully_searched_at >= self.full_search_interval:
+            return Search.FULL
         misses_object = any(
             track.name and (track.last_seen < self.time or not track.is_worth_following(time))
             for track in self.objects.values()
         )
-        if self.hands and self._options.object in self._templates:
+        if self._options.object in self._templates:
             held = min(self.hands.values(), key=self.rank).held
             misses_object |= not (held and held.name == self._options.object)
-        return not self.hands or misses_object or time - self._searched_at >= self.search_interval
+        return Search.QUICK if misses_object or time - self._searched_at >= self.search_interval else Search.NONE
 
     def expected(self, time: float) -> tuple[ExpectedHand, ...]:
         """The main hand comes first. After a pause nothing is expected."""
@@ -208,7 +211,7 @@ class Tracks:
 
         A hand keeps the side that the model gave it here, which may not be its track's.
         """
-        was_searched, parts = self.is_search_due(time), [part for part in answer.interactions if part.hand]
+        search, parts = self.search(time), [part for part in answer.interactions if part.hand]
         tracks = [
             self._see_hand(track, hand, time, is_first=place == 0)
             for place, (track, hand) in enumerate(zip(self._match_hands(answer.hands, time), answer.hands, strict=True))
@@ -225,8 +228,8 @@ class Tracks:
             alone = things[answer.object.id]
             shown.append(Interaction(None, replace(alone.latest, id=alone.id), None))
 
-        if was_searched:
-            self._searched_at = time
+        self._searched_at = time if search else self._searched_at
+        self._fully_searched_at = time if search is Search.FULL else self._fully_searched_at
         self.time, longest = time, self._config.longest_gap
         self.hands = {id: track for id, track in self.hands.items() if time - track.last_seen < longest}
         self.objects = {id: track for id, track in self.objects.items() if time - track.last_seen < longest}
@@ -242,7 +245,8 @@ class Tracks:
         if track.side == wanted and (self._is_boxed(track) or not has_rival):
             return False
         is_new = time - track.first_seen < self._config.probation
-        return is_new or time - self._searched_at >= self.search_interval
+        is_due = time - self._searched_at >= self.search_interval
+        return is_new or is_due or time - self._fully_searched_at >= self.full_search_interval
 
     def _see_hand(self, track: HandTrack | None, hand: Hand, time: float, is_first: bool) -> HandTrack:
         if track is None:
