@@ -22,7 +22,7 @@ def apart(prediction, gap):
 def moving(count=60):
     def at(time):
         turn = Rotation.from_rotvec([0, 0.5 * np.sin(2 * time), 0.3 * time]) * BACK_TO_CAMERA
-        return apart(grasp(turn, (0.05 * np.sin(3 * time), 0.09, 0.7 + 0.03 * time)), 0.012)  # a light touch
+        return apart(grasp(turn, (0.05 * np.sin(3 * time), 0.09, 0.7 + 0.03 * time)), 0.021)  # a light touch
 
     return [at(index / FPS) for index in range(count)]
 

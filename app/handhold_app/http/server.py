@@ -17,6 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from handhold.images import MAX_BYTES
 from handhold_app.engine.service import Service
+from handhold_app.http import track
 from handhold_app.http.routes import create_app
 
 log = logging.getLogger("handhold_app.server")
@@ -116,6 +117,10 @@ class GuardedProtocol(HttpToolsProtocol):
                 return self.send_400_response("This is not a valid HTTP/1.1 request.")
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
             self.send_400_response("The request's headers are too long.")
+
+    def _should_upgrade(self) -> bool:
+        """On any other route, the offer of a WebSocket is ignored like that of HTTP/2."""
+        return self.url.partition(b"?")[0] == track.ROUTE.encode() and super()._should_upgrade()
 
     def _head_without_upgrade(self) -> bytes:
         start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())

@@ -38,7 +38,7 @@ async def track(websocket: WebSocket, service: Service) -> None:
     except ServerError as error:
         service.metrics.requests.labels(ROUTE, status_of(error)).inc()
         return await websocket.send_denial_response(error_response(websocket.scope, error))
-    with suppress(WebSocketDisconnect, WebSocketDisconnected):
+    with suppress(WebSocketDisconnect, WebSocketDisconnected, TimeoutError):
         await websocket.accept(SUBPROTOCOL if SUBPROTOCOL in subprotocols else None)
         try:
             await _Connection(websocket, service).run()

@@ -23,7 +23,7 @@ export function figures({ hand, object, contact }, camera, hints) {
   const handHint = hints.hand ? "as you said" : hints.hand_box && "in your box";
   const basis = object && (object.name === hints.object ? "as you said" : sure(object.confidence));
   const named = object?.name && `${objectLabel(object.name)}, ${basis}`;
-  const unnamed = object && `no name, ${basis} that something is held`;
+  const unnamed = object && `no name, ${basis} of a thing`;
   const rows = [
     ["Hand", hand ? `${hand.side}, ${handHint || `${sure(hand.confidence)} of a hand`}` : "none seen"],
     ["Object", named || unnamed || (NO_OBJECT[hints.object] ?? "none seen")],
