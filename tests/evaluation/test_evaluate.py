@@ -37,6 +37,7 @@ from support.dataset_trees import (
     write_mano,
 )
 from support.example import EXAMPLE, IMAGE, PLACES, SIDE, TRUTH
+from support.serving import encode
 
 VERTICES, JOINTS, TRANSLATION = truth(0)
 FRAME = Frame("a", None, INTRINSICS, "right", NAME, ROTATION, TRANSLATION, JOINTS[0], JOINTS, VERTICES)
@@ -263,6 +264,20 @@ def test_a_video_is_scored_with_and_without_tracking(tmp_path):
     *_, alone, live, whole = (line.split(" | ") for line in run(record(tmp_path / "clip.mp4", frames)).splitlines())
     assert live[:6] == ["| Live, 10 a second", "5", "5", "1", "1", "1"] and whole[1:6] == live[1:6]
     assert max(float(live[7]), float(whole[7])) < float(alone[7])
+
+
+@pytest.mark.slow
+def test_crops_that_move_with_the_hand_are_scored_as_one_video(tmp_path):
+    fx, fy, cx, cy = TRUTH["intrinsics"]
+    with (tmp_path / "labels.jsonl").open("w") as file:
+        for number, cut in [(9, 0), (10, 8), (12, 16)]:
+            (tmp_path / f"clip_{number}.png").write_bytes(encode(IMAGE[cut:, cut:]))
+            label = {"image": f"clip_{number}.png", "intrinsics": [fx, fy, cx - cut, cy - cut]}
+            print(json.dumps(TRUTH | label), file=file)
+    printed = run(tmp_path, "--sequences")
+    (row,) = (line for line in printed.splitlines() if line.startswith("| `joints_from_wrist`"))
+    alone, live, whole = map(float, row.split("|")[2:5])
+    assert "| 3 frames |" in printed and max(live, whole) < alone + 5
 
 
 def script_and_sample(name, source, strides, folder):
