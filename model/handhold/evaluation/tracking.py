@@ -46,7 +46,8 @@ class MainHand(NamedTuple):
         hand, held = prediction.hand, prediction.object
         joints = hand.joints if hand else np.full((21, 3), np.nan)
         rotation = held.rotation if held else np.full((3, 3), np.nan)
-        return MainHand(hand and hand_id(hand, 0), hand and hand.side, held and held.name, joints, rotation)
+        id, side = (hand_id(hand, 0), hand.side) if hand else (None, None)
+        return MainHand(id, side, held.name if held else None, joints, rotation)
 
 
 def lag(joints: Floats, reference: Floats) -> float:
@@ -101,7 +102,8 @@ def evaluate_sequences(predictor: Predictor, frames: Iterable[Frame], scorer: Sc
     """A Markdown table of errors in mm, and shares. `mug_22.jpg` is frame 22 of the video `mug`, at 30 a second."""
     scores: defaultdict[str, list[Scores]] = defaultdict(list)
     for sequence, times in sequences(frames):
-        images, told = [frame.image for frame in sequence], options | {"intrinsics": sequence[0].intrinsics}
+        images = [frame.image for frame in sequence]
+        told: dict[str, Any] = options | {"intrinsics": sequence[0].intrinsics}
         runs: dict[str, Iterable[Prediction]] = {
             ALONE: (predictor.predict(image, **told) for image in images),
             LIVE: _live(predictor, zip(images, times, strict=True), **told),

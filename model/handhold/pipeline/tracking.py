@@ -45,10 +45,11 @@ class Follower:
             is_quick = hints.search is Search.QUICK  # which is how the detector searches for one hand
             detections = yield from self._detect(picture, replace(hints, max_hands=1) if is_quick else hints)
         expected = [one for one in hints.expected if self._in_view(picture, one)]
-        tasks = [self._hand(picture, one, detections) for one in expected]
-        tasks += [self._object(picture, one) for one in expected]
-        results = yield from together(*tasks)
-        followed = self._confirmed(results[: len(expected)], results[len(expected) :])
+        hands, objects = yield from together(
+            together(*(self._hand(picture, one, detections) for one in expected)),
+            together(*(self._object(picture, one) for one in expected)),
+        )
+        followed = self._confirmed(hands, objects)
         if not followed:
             return []
         if detections is None and len(followed) < len(hints.expected):

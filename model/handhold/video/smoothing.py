@@ -157,9 +157,8 @@ def smooth_video(
             shown = {id: _hand_from(*own[frame], sizes[id]) for id, own in smooth_hands.items() if frame in own}
             interactions = []
             for id in shown or [0]:
-                part = holds.get(id, {}).get(frame)
-                thing = held[part.object.id] if part and part.object else None
-                interactions.append(Interaction(shown.get(id), thing, part.contact if part else None))
+                part = holds.get(id, {}).get(frame, Interaction(None, None, None))
+                interactions.append(Interaction(shown.get(id), part.object and held[part.object.id], part.contact))
             yield with_interactions(frames[frame], interactions)
 
 

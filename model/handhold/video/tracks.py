@@ -223,7 +223,7 @@ class Tracks:
             thing = things[part.object.id] if part.object else None
             track.held = thing
             hand = TrackedHand(**vars(track.latest), id=track.id)
-            shown.append(Interaction(hand, thing and replace(thing.latest, id=thing.id), part.contact))
+            shown.append(Interaction(hand, replace(thing.latest, id=thing.id) if thing else None, part.contact))
         if not shown and answer.object:
             alone = things[answer.object.id]
             shown.append(Interaction(None, replace(alone.latest, id=alone.id), None))
