@@ -176,6 +176,8 @@ class Predictor:
         )
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
         picture = Picture(shown, (fx, fy, cx - x0, cy - y0), job.camera.distortion)
+        if options.box:
+            picture.uncropped = Picture(job.image, job.camera.intrinsics, job.camera.distortion)
         estimates = yield from self._estimator.estimate(picture, hints)
         if job.depth:
             estimates = self._fit_depth(estimates, job.depth, job.camera)

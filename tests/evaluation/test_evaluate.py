@@ -187,6 +187,7 @@ def test_a_miss_counts_as_the_cap_and_has_no_other_error(scorer):
         "joints_aligned": 30,
         "joints_from_wrist": 80,
         "wrist": 200,
+        "pose_right": 0,
         "add_s": 100,
         "add_s_from_wrist": 100,
     }

@@ -145,12 +145,12 @@ def add_object(
     name: Annotated[str | None, Option(help="The object's name. Default: the file's.")] = None,
     units: Annotated[Literal["m", "cm", "mm", "in"], Option(help="Of the scan's coordinates.")] = "m",
     model: Annotated[Path | None, Option(help="The bundle to add to. Default: the shipped one.")] = None,
-    minutes: Annotated[float, Option(min=0.01, help="Of training. The rest takes about two more.")] = 15,
+    minutes: Annotated[float | None, Option(min=0.01, help="Of training. Default: 1,500 steps.")] = None,
     backgrounds: Annotated[
         Path | None, Option(exists=True, file_okay=False, help="JPEG photographs of your rooms, without the object.")
     ] = None,
 ) -> None:
-    """Make a template, grasps and scenes from a scan, fine-tune, and write a new bundle with a report."""
+    """Learn one more object from its scan, and write a new bundle with a report. The same command resumes a run."""
     import torch
 
     from handhold.training.add_object import bundles

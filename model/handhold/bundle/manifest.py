@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template, load_templates
+from handhold.bundle.views import Views
 from handhold.errors import ModelError
 
 FORMAT = 2  # format 1 lacks only what is optional: packed weights, and the detection stages
@@ -40,8 +41,12 @@ def graph_name(graph: str, precision: str = "float32") -> str:
 
 
 def added_weights(number: int) -> str:
-    """The file that holds the stages of a bundle's added object. They count from 1."""
+    """The file that holds the networks of a bundle's added object. They count from 1."""
     return f"weights_{number}.safetensors"
+
+
+def added_views(number: int) -> str:
+    return f"views_{number}.npz"
 
 
 def added_graph(graph: str, number: int) -> str:
@@ -99,8 +104,14 @@ class Bundle:
 
     @property
     def added(self) -> int:
-        """How many objects, the last in `OBJECTS_FILE`, have stages of their own."""
+        """How many objects, the last in `OBJECTS_FILE`, have networks of their own."""
         return next(number for number in count() if added_weights(number + 1) not in self.manifest.files)
+
+    @cached_property
+    def views(self) -> list[Views]:
+        """Of the last added objects. Any before them, which release 0.1 added, have a whole object stage instead."""
+        names = map(added_views, range(1, self.added + 1))
+        return [Views.load(self.folder / name) for name in names if name in self.manifest.files]
 
     @staticmethod
     def seal(folder: Path, name: str, samples: int, files: list[str]) -> "Bundle":

@@ -59,6 +59,11 @@ class Template:
         middle: Floats = (self.vertices.min(0) + self.vertices.max(0)) / 2
         return middle
 
+    @property
+    def radius(self) -> float:
+        """Of the smallest ball about `centre` that holds it, in metres."""
+        return float(np.linalg.norm(self.vertices - self.centre, axis=1).max())
+
     def centred(self) -> "Template":
         """The same mesh, without symmetries, in a frame whose origin is `centre`."""
         return Template(self.name, self.vertices - self.centre, self.faces)

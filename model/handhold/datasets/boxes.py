@@ -12,6 +12,8 @@ from handhold.pipeline.paper import squared
 def given_box(frame: Frame, template: Template | None) -> Box | None:
     """In whole pixels, around the hand and the object. None unless the labels place all that the frame shows."""
     picture, places = Picture(frame.image, frame.intrinsics), []
+    if frame.box is not None:
+        return clip_box(tuple(frame.box.tolist()), *picture.size.tolist())
     hand = frame.joints if frame.vertices is None else frame.vertices
     if frame.hand_box is not None:
         places.append(frame.hand_box)

@@ -52,6 +52,7 @@ class Frame:
     vertices: Floats | None = None  # (778, 3)
     hand_box: Floats | None = None  # (2, 2) pixels: left and top, then right and bottom
     tip_vertices: tuple[int, ...] = field(default=(), kw_only=True)  # the fingertips of `joints`, if they are not ours
+    box: Floats | None = field(default=None, kw_only=True)  # x0, y0, x1, y1 to give as `box`, where labels fix it
     touching: bool | None = field(default=None, kw_only=True)  # whether the hand touches the object
     boxes: BoxLabels | None = field(default=None, kw_only=True)  # in place of all other labels; `intrinsics` is a guess
     file: Path | None = field(default=None, kw_only=True)  # that holds `image`, with its EXIF data

@@ -15,7 +15,7 @@ from handhold.images import load_photo
 from handhold.results import Side
 
 LABELS_FILE = "labels.jsonl"
-_SHAPES = {"rotation": (3, 3), "translation": (3,), "joints": (21, 3), "vertices": (778, 3)}
+_SHAPES = {"rotation": (3, 3), "translation": (3,), "joints": (21, 3), "vertices": (778, 3), "box": (4,)}
 
 
 def _side(label: dict[str, Any]) -> Side | None:
@@ -42,6 +42,8 @@ def _labels(line: str) -> dict[str, Any]:
         hands = [_boxed_hand(hand) for hand in label["hands"]]
         boxes = BoxLabels(hands, label.get("complete", True), "ycb" in label.get("tags", []))
         return {"name": str(label["image"]), "boxes": boxes}
+    if isinstance(scan := label.get("object"), dict):  # named after its mesh's file, as `add-object` does by default
+        label |= scan | {"object": Path(scan["mesh"]).stem}
     fx, fy, cx, cy = map(float, label["intrinsics"])
     arrays = {key: np.array(label[key], float).reshape(shape) for key, shape in _SHAPES.items() if label.get(key)}
     if "joints" in arrays and label.get("quality") != "estimated":  # an estimate's distance is not to be trusted

@@ -12,7 +12,7 @@ from handhold.results import ModelInfo
 
 _HAND = ("joint_error", "joint_auc", "mesh_error", "mesh_auc", "f5", "f15")
 _OBJECT = ("add", "add_10", "add_s", "add_s_wrist", "corners", "camera_corners", "mssd", "mssd_published")
-_FOUND = ("hand_found", "false_hand", "side_right", "object_named", "contact_found", "false_contact")
+_FOUND = ("hand_found", "false_hand", "side_right", "object_named", "pose_right", "contact_found", "false_contact")
 _EVERYDAY = ("hands_found", "false_hands", "joints_near", "held_found", "false_held", "false_names")
 _HEADLINE = (*_EVERYDAY, *_FOUND, *CAPS)
 _TABLES = {

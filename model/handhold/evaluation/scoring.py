@@ -31,6 +31,7 @@ CAPS = {
     "surface_from_wrist": 60,
 }
 DEEPEST_CONTACT = 0.01  # metres; a hand that is deeper in its object passes through it, and does not hold it
+RIGHT_POSE = 0.015  # metres of ADD-S; about a finger's width
 MATCHING_IOU = 0.3  # low, because a labelled box goes around the skin and a reported one around the joints
 NEAR_JOINT = 0.1  # of the longer side of the hand's box: about a finger's width
 SURFACE_SAMPLES = 3000  # which lie about 3 mm apart on a bottle
@@ -91,6 +92,8 @@ class Scorer:
         if contact:
             scores |= {"in_contact": float(contact.in_contact), "max_penetration": 1000 * contact.max_penetration}
         errors = _joint_errors(frame, hand) | self._pose_errors(frame, prediction)
+        if "add_s" in errors:
+            scores["pose_right"] = float(errors["add_s"] < RIGHT_POSE)
         return scores | {name: min(CAPS[name], 1000 * error) for name, error in errors.items()}
 
     def _pose_errors(self, frame: Frame, prediction: Prediction) -> dict[str, float]:

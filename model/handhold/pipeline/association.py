@@ -14,6 +14,7 @@ from handhold.arrays import Floats
 from handhold.backends import Arrays
 from handhold.geometry.depth import FusedDepths, fuse_depths
 from handhold.geometry.vectors import lengths
+from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.batching import Steps, together
 from handhold.pipeline.config import AssociationConfig, PipelineConfig
 from handhold.pipeline.crops import Picture
@@ -63,29 +64,31 @@ def grasp_inputs(hand: RoughHand, held: RoughObject, config: AssociationConfig) 
 
 
 class Associator:
-    def __init__(self, locator: Locator, objects: ObjectFinder, config: PipelineConfig) -> None:
-        self._locator, self._objects = locator, objects
+    def __init__(self, locator: Locator, objects: ObjectFinder, added: AddedFinder, config: PipelineConfig) -> None:
+        self._locator, self._objects, self._added = locator, objects, added
         self._config, self._naming = config.association, config.calibration.name
 
     def __call__(
         self, picture: Picture, detections: Detections, hands: list[RoughHand], hints: Hints
     ) -> Steps[list[Association]]:
         """Each hand with its object, the main hand first. The user's object and depth are that hand's."""
+        added = yield from self._added.named(picture, hints.object_number, hands)
         if hints.object_number is not None and not (hints.side or hints.main_hand) and len(hands) > 1:
-            named = self._locator.read_object(detections.whole, None, hints.object_number).circle
+            named = (added or self._locator.read_object(detections.whole, None, hints.object_number)).circle
             holder = min(hands, key=lambda hand: float(lengths(hand.circle.centre - named.centre)))
             hands = [holder, *(hand for hand in hands if hand is not holder)]
         tasks = []
         for place, hand in enumerate(hands):
             maps = detections.zoomed if hand.verified.located else detections.whole
             own_hints = Hints(no_object=hints.no_object) if place else hints
-            tasks.append(self._associate(picture, maps, hand, own_hints))
+            tasks.append(self._associate(picture, maps, hand, own_hints, None if place else added))
         return self.share_objects((yield from together(*tasks)))
 
     def object_alone(self, picture: Picture, maps: LocatorMaps, hints: Hints) -> Steps[RoughObject | None]:
         """Any known object, in a picture without hands."""
-        held = yield from self._find_object(picture, maps, None, hints)
-        return held and self.accepted(None, held, hints)
+        added = yield from self._added.named(picture, hints.object_number, [])
+        held = added or (yield from self._find_object(picture, maps, None, hints))
+        return (yield from self._or_added(picture, None, held and self.accepted(None, held, hints), hints))
 
     def share_objects(self, associations: list[Association]) -> list[Association]:
         """Give each hand on one thing the first such hand's result for it."""
@@ -100,7 +103,7 @@ class Associator:
 
     def accepted(self, hand: RoughHand | None, held: RoughObject, hints: Hints) -> RoughObject | None:
         """The object with the calibrated confidence in its name; None if that is low and no name was given."""
-        if held.added:  # the calibration was fitted before it was added
+        if held.added:  # it has its own check, and the calibration was fitted before it was added
             return held
         evidence = dict(held.evidence)
         if hand:  # another thing's size would put it at another depth
@@ -109,13 +112,27 @@ class Associator:
         held = replace(held, evidence=evidence, confidence=self._naming.chance(evidence))
         return held if hints.object_number is not None or held.confidence >= self._naming.threshold else None
 
-    def _associate(self, picture: Picture, maps: LocatorMaps, hand: RoughHand, hints: Hints) -> Steps[Association]:
-        held = yield from self._find_object(picture, maps, hand, hints)
+    def _associate(
+        self, picture: Picture, maps: LocatorMaps, hand: RoughHand, hints: Hints, added: RoughObject | None
+    ) -> Steps[Association]:
+        """`added` is the hand's object if the user has named an added one, which is searched for only once."""
+        held = added or (yield from self._find_object(picture, maps, hand, hints))
         if held and hints.wrist_depth:
             hand = self._resized(hand, held, hints.wrist_depth)
         if held and hints.object_number is None:
             held = yield from self._at_a_fitting_depth(picture, hand, held)
-        return Association(hand, held and self.accepted(hand, held, hints))
+        held = held and self.accepted(hand, held, hints)
+        return Association(hand, (yield from self._or_added(picture, hand, held, hints)))
+
+    def _or_added(
+        self, picture: Picture, hand: RoughHand | None, held: RoughObject | None, hints: Hints
+    ) -> Steps[RoughObject | None]:
+        """`held`, unless an added object is likelier, and near enough for the hand."""
+        if hints.no_object or not hints.known_objects or hints.object_number is not None:
+            return held
+        added = yield from self._added.likeliest(picture, hand.circle if hand else None, held.confidence if held else 0)
+        too_far = added and hand and depth_residual(hand, added) > self._config.max_residual
+        return added if added and not too_far else held
 
     def _find_object(
         self, picture: Picture, maps: LocatorMaps, hand: RoughHand | None, hints: Hints

@@ -1,5 +1,6 @@
 """The compact model's estimate: detection, hands, association with objects, refinement, and collision."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 
@@ -10,8 +11,10 @@ from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import Bundle, added_graph
 from handhold.bundle.templates import Template
+from handhold.bundle.views import Views
 from handhold.geometry.hand_rig import HandRig
 from handhold.geometry.vectors import lengths
+from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.association import Association, Associator, grasp_inputs, shift_to_depth, tilt_to_depth
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.collision import CollisionSolver
@@ -34,7 +37,7 @@ class Finish(IntEnum):
 
 
 class CompactEstimator:
-    """The last `added` of `templates` have stages of their own."""
+    """The last `added` of `templates` were added to the bundle, and `views` belong to the last of those."""
 
     def __init__(
         self,
@@ -43,20 +46,26 @@ class CompactEstimator:
         config: PipelineConfig,
         added: int = 0,
         finish: Finish = Finish.COLLISION_FREE,
+        views: Sequence[Views] = (),
     ) -> None:
         self.config, self._templates, self._finish = config, templates, finish
         self._regressor = hand.regressor.astype(float)
-        self._detector, self._locator = Detector(config.detection), Locator(config, has_added_objects=added > 0)
+        own_stages = added - len(views)
+        self._detector, self._locator = Detector(config.detection), Locator(config, has_added_objects=own_stages > 0)
         self.hand_finder = HandFinder(self._regressor, config)
-        self.object_finder = ObjectFinder(templates, added, config.object)
-        self.associator = Associator(self._locator, self.object_finder, config)
+        self.object_finder = ObjectFinder(templates, added, own_stages, config.object)
+        added_finder = AddedFinder(templates, added, views, config)
+        self.associator = Associator(self._locator, self.object_finder, added_finder, config)
         self._fuse_joints, self._rig = JointFusion(hand, config.hand), HandRig(hand)
-        self._follow = Follower(self._detect, self.hand_finder, self.object_finder, self.associator, templates, config)
+        self._follow = Follower(
+            self._detect, self.hand_finder, self.object_finder, added_finder, self.associator, templates, config
+        )
         self._resolve_collision = CollisionSolver(hand, config.collision)
 
     @staticmethod
     def from_bundle(bundle: Bundle, finish: Finish = Finish.COLLISION_FREE) -> "CompactEstimator":
-        return CompactEstimator(bundle.hand, list(bundle.templates.values()), load_config(bundle), bundle.added, finish)
+        templates = list(bundle.templates.values())
+        return CompactEstimator(bundle.hand, templates, load_config(bundle), bundle.added, finish, bundle.views)
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         """One estimate for each hand, the main one first. Without a hand, one that holds at most an object."""
@@ -117,9 +126,11 @@ class CompactEstimator:
         """The hand's vertices (778, 3) and the object's pose in the camera's frame, free of collisions.
 
         A given `wrist_depth` moves things along their lines of sight, so they stay on their pixels. So does the
-        `shared` pose of the object, which another hand has decided and which stays as it is.
+        `shared` pose of the object, which another hand has decided and which stays as it is. A final one stays too.
         """
         hand, held, regressor = association.hand, association.held, self._regressor
+        if held and held.final and not (shared or wrist_depth):
+            shared = self._object_estimate(held, held.outputs)
         vertices, scale = outputs["vertices"].astype(float) @ hand.view.rotation, 1.0
         if wrist_depth:
             depth_error = float(np.exp(outputs["depth_error"])) * wrist_depth  # the object's, if there is one

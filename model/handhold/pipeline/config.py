@@ -144,11 +144,75 @@ class ObjectConfig:
     decided_log_odds: float = -0.5  # for a name; under it, turned crops check it, where a chance likeness seldom holds
     min_locator_log_odds: float = -1.0  # of that name, under which turned crops could not save it
     same_object_overlap: float = 0.35  # of two hands' results for one thing
-    # An added object's stage never saw the trained ones and takes some for its own, so it must be very sure to win.
+    # An object that release 0.1 added has its own stage. That never saw the trained ones and takes some for its own,
+    # so it must be very sure to win.
     misnamed_chance: float = 0.005  # that a trained object's name is wrong however sure it is
     max_added_logit: float = 20.0  # beyond it, an added object's certainty says no more
     min_lead_share: float = 1 / 3  # of all the names' chances, that the best needs to be taken without evidence
     runner_up_chance: float = 0.5  # by its own stage, at which an overruled added object is kept in reserve
+
+
+@dataclass(frozen=True)
+class AddedConfig:
+    """The search for the objects that `add-object` has added."""
+
+    hand_margin: float = 1.9  # hand radii that the search beside a hand spans: what the hand can hold
+    min_chance: float = 0.7  # a cell that is less sure does not vote
+    min_radius: float = 14  # pixels; any smaller blob, once enlarged, looks like a blurred view of the object
+    proposals: int = 2  # of all the objects together, that the surface head checks
+    min_search_logit: float = 2.5  # of a proposal, under which it is seldom right and is not checked
+    min_promise: float = 0.6  # log odds of a crop's patches against chance, under which no pose is fitted
+    fit_weight: float = 0.5  # of a first fit's logit in choosing a proposal, where the search head's weighs 1
+    min_polished_chance: float = 0.03  # of a first fit, under which a better crop would not save it
+    final_chance: float = 0.3  # of a fit, above which the hand is moved to suit it and not it to suit the hand
+    depth_error: float = 0.025  # of a fit's log depth, which its outline decides
+    # An object that the user names is there, so the whole picture is searched, and less sure cells vote.
+    min_named_chance: float = 0.1
+    named_proposals: int = 3
+    same_pose_turn: float = 0.3  # radians; the last two fits are averaged if they differ by less
+    close_up_margin: float = 1.6  # half sides of the picture in the widest window, for an object that fills a `box`
+    middle_tile_side: float = 0.55  # of the picture's longer side
+    least_tile_side: float = 0.29  # finds an object whose radius is a thirtieth of that side
+    least_tile_pixels: float = 90  # a smaller tile would be enlarged, and holds no more detail
+    tile_overlap: float = 0.15  # of a tile
+    # The check of a fit. Its weights are chosen, not fitted, so its chance is only a score.
+    present_weight: float = 0.3  # of the surface head's logit, which alone is overconfident
+    patches_weight: float = 3.0  # of their mean log odds against chance
+    overlap_weight: float = 8.0  # of the fitted silhouette with the seen one
+    hue_weight: float = -15.0  # of the distance between the scan's and the picture's shares of red, green and blue
+    fit_bias: float = -13.0
+    min_fit_chance: float = 0.5  # no fit reached it in photographs without the object
+
+    @property
+    def fit_check(self) -> Logistic:
+        weights = {"present": self.present_weight, "patches": self.patches_weight, "overlap": self.overlap_weight}
+        return Logistic(weights | {"hue_error": self.hue_weight}, self.fit_bias, self.min_fit_chance)
+
+
+@dataclass(frozen=True)
+class PoseFitConfig:
+    """An added object's pose, from its surface head's maps. Lengths are in half sides of the crop."""
+
+    chance_floor: float = 0.15  # of a patch's odds against chance, so that one wrong cell cannot veto a rotation
+    area_power: float = 0.5  # of a silhouette's area in its score; at 0, a small one would hide inside a large one
+    guesses: int = 3  # that are refined
+    overlap_weight: float = 3.0  # of the silhouettes' overlap, against the patches' log odds, in choosing among them
+    distinct_turn: float = 0.6  # radians; a guess that is nearer to a better one would be refined to the same pose
+    max_mask_logit: float = 4.0  # beyond it, the head's certainty says no more
+    hidden_doubt: float = 0.7  # the share of that certainty that is lost where the object is hidden
+    max_colour_logit: float = 3.0  # a rare colour says no more
+    colour_weight: float = 0.5  # of a pixel's colour against the head's mask, which is surer but less sharp
+    edge_sharpness: float = 0.5  # of the summed logits across an outline, as neighbouring pixels err together
+    outline_error: float = 0.015  # of the clearest edge: a pixel of the crop
+    mask_erosion: float = 0.002  # by which the head's masks are too small, as it leaves out what it doubts
+    outer_deviations: float = 1.5  # an edge that is farther outside the outline counts less and less
+    inner_deviations: float = 1.1  # one inside it gives way sooner: it may be that of something in front
+    patch_error: float = 0.08  # of the place of a cell's patch, allowing that neighbouring cells err together
+    patch_reach: float = 0.35  # a patch that the pose puts farther from a cell is a rival answer, such as a twin's
+    patch_scale_error: float = 0.1  # log ratio by which the patches may seem smaller than the outline
+    max_size_ratio: float = 1.4  # between the fitted object and the one that the crop was cut for, either way
+    turn_step: float = 0.1  # radians; damps each step
+    shift_step: float = 0.1  # the object's radii, and the log of its distance; damps each step
 
 
 @dataclass(frozen=True)
@@ -278,6 +342,8 @@ class PipelineConfig:
     verification: VerificationConfig = VerificationConfig()
     hand: HandConfig = HandConfig()
     object: ObjectConfig = ObjectConfig()
+    added: AddedConfig = AddedConfig()
+    pose_fit: PoseFitConfig = PoseFitConfig()
     association: AssociationConfig = AssociationConfig()
     collision: CollisionConfig = CollisionConfig()
     depth: DepthConfig = DepthConfig()

@@ -102,6 +102,7 @@ class Picture:
         self._photo = image if isinstance(image, Photo) else Photo(image)
         self.size = np.array(self._photo.size)
         self._levels = {self._photo.halvings: self._photo.pixels}
+        self.uncropped: Picture | None = None  # the same camera's whole image, if this is a `box` of it
 
     @property
     def whole(self) -> Circle:

@@ -35,6 +35,7 @@ class RoughObject:
     confidence: float = 1.0  # in its name
     runner_up: "RoughObject | None" = None  # an added object that was overruled
     evidence: Evidence = field(default_factory=dict)  # that its name is right
+    final: bool = False  # its pose is surer than the hand's, which must suit it
 
 
 def _log_odds(logits: Floats, number: int) -> float:
@@ -62,10 +63,13 @@ def _own_chance(added: RoughObject) -> float:
 
 
 class ObjectFinder:
-    """Runs the `object` graphs. The last `added` of `templates` have their own, which pose them about their centres."""
+    """Runs the `object` graphs. The last `added` of `templates` are posed about their centres.
 
-    def __init__(self, templates: Sequence[Template], added: int, config: ObjectConfig) -> None:
-        self._trained, self._added, self._config = len(templates) - added, added, config
+    The first `own_stages` of those have an `object` graph of their own, and `AddedFinder` finds the rest.
+    """
+
+    def __init__(self, templates: Sequence[Template], added: int, own_stages: int, config: ObjectConfig) -> None:
+        self._trained, self._own_stages, self._config = len(templates) - added, own_stages, config
         self.origins = [t.centre * (number >= self._trained) for number, t in enumerate(templates)]
         self._outlines = [t.vertices[::_OUTLINE_STEP] - o for t, o in zip(templates, self.origins, strict=True)]
 
@@ -80,7 +84,7 @@ class ObjectFinder:
         if located.names[-1] < np.log(self._config.max_none_chance):
             trained = yield from self._trained_object(picture, located, located.names[:-1])
         added = []
-        for number in range(1, self._added + 1):
+        for number in range(1, self._own_stages + 1):
             added.append((yield from self.estimate(picture, located.circle, np.zeros(1), number)))
         return self._likeliest(trained, added, located)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from handhold.bundle.templates import Template
+from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.association import Association, Associator
 from handhold.pipeline.batching import Steps, together
 from handhold.pipeline.config import PipelineConfig
@@ -29,11 +30,13 @@ class Follower:
         detect: Detect,
         hands: HandFinder,
         objects: ObjectFinder,
+        added: AddedFinder,
         associator: Associator,
         templates: Sequence[Template],
         config: PipelineConfig,
     ) -> None:
         self._detect, self._hands, self._objects, self._associator = detect, hands, objects, associator
+        self._added = added
         self._verifier, self._config, self._tracking = Verifier(config), config, config.tracking
         self._numbers = {template.name: number for number, template in enumerate(templates)}
 
@@ -85,6 +88,8 @@ class Follower:
         if expected.object_name not in self._numbers or expected.object_points is None:
             return None
         number, chance = self._numbers[expected.object_name], self._tracking.assumed_name_chance
+        if added := (yield from self._added.follow(picture, number, expected.object_points.mean(0))):
+            return added
         names = np.full(len(self._numbers) + 1, (1 - chance) / len(self._numbers))
         names[number] = chance
         located = LocatedObject(np.log(names), Circle.around(picture.project(expected.object_points)))

@@ -8,15 +8,19 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.modeling.compact.added_config import TILE_SIZE
+from handhold.modeling.compact.added_heads import TileFeatures, encode
 from handhold.modeling.compact.config import DETECTOR_SIZE, HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE, VERIFIER_SIZE
 from handhold.modeling.compact.grasp_stage import Pair
 from handhold.modeling.compact.network import (
+    AddedNetwork,
     CompactNetwork,
     DetectionNetwork,
     ObjectNetwork,
     load_added,
     load_detection,
     load_network,
+    load_own_stages,
 )
 from handhold.modeling.layers.rotations import evenly_spread
 
@@ -52,6 +56,28 @@ def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
     return dict(network.grasp(Pair(**inputs))._asdict())
 
 
+def _encode(network: CompactNetwork, inputs: Named) -> Named:
+    return dict(encode(network.object.encoder, _image(inputs["tile"]))._asdict())
+
+
+def _search(network: AddedNetwork, inputs: Named) -> Named:
+    return {"votes": network.heads.search(TileFeatures(**inputs))}
+
+
+def _surface(network: AddedNetwork, inputs: Named) -> Named:
+    return dict(network.heads.surface(TileFeatures(**inputs))._asdict())
+
+
+def _added_grasp(network: AddedNetwork, inputs: Named) -> Named:
+    return dict(network.grasp(Pair(**inputs))._asdict())
+
+
+ENCODER_GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"encode": _encode}  # for all added objects
+ADDED_GRAPHS: dict[str, Callable[[AddedNetwork, Named], Named]] = {
+    "search": _search,
+    "surface": _surface,
+    "grasp": _added_grasp,
+}
 DETECTION_GRAPHS: dict[str, Callable[[DetectionNetwork, Named], Named]] = {"detect": _detect, "verify": _verify}
 OBJECT_GRAPHS: dict[str, Callable[[ObjectNetwork, Named], Named]] = {"object": _object, "grasp": _grasp}
 GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"locate": _locate, "hand": _hand, **OBJECT_GRAPHS}
@@ -64,10 +90,14 @@ def load_graphs(bundle: Bundle) -> tuple[list[nn.Module], dict[str, Callable[[Na
     networks: list[nn.Module] = [compact, detection]
     graphs: dict[str, Callable[[Named], Named]] = {name: partial(run, compact) for name, run in GRAPHS.items()}
     graphs |= {name: partial(run, detection) for name, run in DETECTION_GRAPHS.items()}
-    for number in range(1, bundle.added + 1):
-        added = load_added(bundle.folder / added_weights(number))
-        networks.append(added)
-        graphs |= {added_graph(name, number): partial(run, added) for name, run in OBJECT_GRAPHS.items()}
+    graphs |= {name: partial(run, compact) for name, run in ENCODER_GRAPHS.items()}
+    own_stages = bundle.added - len(bundle.views)
+    for number in range(1, own_stages + 1):
+        networks.append(stages := load_own_stages(bundle.folder / added_weights(number)))
+        graphs |= {added_graph(name, number): partial(run, stages) for name, run in OBJECT_GRAPHS.items()}
+    for number in range(own_stages + 1, bundle.added + 1):
+        networks.append(added := load_added(bundle.folder / added_weights(number)))
+        graphs |= {added_graph(name, number): partial(run, added) for name, run in ADDED_GRAPHS.items()}
     return networks, graphs
 
 
@@ -97,3 +127,12 @@ def example_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
     stages["object"]["to_hand"] = evenly_spread(batch)
     pair = {name: stages[name.split("_")[0]][name.split("_", 1)[1]].contiguous() for name in Pair._fields}
     return {"locate": {"image": image(LOCATOR_SIZE)}, "hand": hand, "object": held, "grasp": pair}
+
+
+@torch.no_grad()
+def example_added_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
+    """Seeded inputs for each of `ENCODER_GRAPHS` and `ADDED_GRAPHS`."""
+    tile = {"tile": _example_image(TILE_SIZE, batch, torch.Generator().manual_seed(batch))}
+    features = {name: value.contiguous() for name, value in _encode(network, tile).items()}
+    pair = example_inputs(network, batch)["grasp"] | {"object_number": torch.zeros(batch, dtype=torch.long)}
+    return {"encode": tile, "search": features, "surface": features, "grasp": pair}

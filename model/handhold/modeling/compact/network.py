@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
+from handhold.modeling.compact.added_heads import AddedHeads
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.grasp_stage import NEIGHBOURS, GraspStage
 from handhold.modeling.compact.hand_stage import HandStage
@@ -37,7 +38,7 @@ def set_meshes(stage: GraspStage, hand: HandModel, templates: list[Template]) ->
 
 
 class ObjectNetwork(nn.Module):
-    """The stages that depend on the objects. An added object has its own."""
+    """The stages that depend on the objects. An object that release 0.1 added has its own."""
 
     def __init__(self, objects: int) -> None:
         super().__init__()
@@ -52,6 +53,14 @@ class CompactNetwork(ObjectNetwork):
         self.hand = HandStage()
 
 
+class AddedNetwork(nn.Module):
+    """What an added object has of its own: two heads, and a copy of the grasp stage that holds its template."""
+
+    def __init__(self, objects: int = 1) -> None:
+        super().__init__()
+        self.heads, self.grasp = AddedHeads(), GraspStage(objects)
+
+
 class DetectionNetwork(nn.Module):
     """The stages that find hands. They learn from photographs, apart from the others."""
 
@@ -60,7 +69,7 @@ class DetectionNetwork(nn.Module):
         self.detector, self.verifier = HandDetector(), HandVerifier()
 
 
-_Network = TypeVar("_Network", bound=ObjectNetwork)
+_Network = TypeVar("_Network", bound=ObjectNetwork | AddedNetwork)
 
 
 def _load(kind: type[_Network], weights: Path) -> _Network:
@@ -75,8 +84,13 @@ def load_network(weights: Path) -> CompactNetwork:
     return _load(CompactNetwork, weights)
 
 
-def load_added(weights: Path) -> ObjectNetwork:
-    """The stages of one added object, ready for inference."""
+def load_added(weights: Path) -> AddedNetwork:
+    """The networks of one added object, ready for inference."""
+    return _load(AddedNetwork, weights)
+
+
+def load_own_stages(weights: Path) -> ObjectNetwork:
+    """Those of an object that release 0.1 added."""
     return _load(ObjectNetwork, weights)
 
 

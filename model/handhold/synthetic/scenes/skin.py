@@ -12,7 +12,7 @@ from handhold.synthetic.scenes.rig import FINGERS, Rig
 from handhold.synthetic.scenes.textures import SIZE, noise, to_pixels
 
 SHEET_GREY = 200
-_TONES = [(244, 208, 190), (228, 180, 158), (214, 160, 135), (192, 138, 108), (155, 105, 78), (88, 58, 44)]
+TONES = [(244, 208, 190), (228, 180, 158), (214, 160, 135), (192, 138, 108), (155, 105, 78), (88, 58, 44)]
 # The heart, head, life and fate lines, then two wrist creases: x, y in millimetres on the flat hand.
 _PALM_LINES = [
     [(46, 58), (20, 64), (-2, 72), (-16, 84)],
@@ -76,7 +76,7 @@ def skin_sheet(rng: Generator, pivots: Floats, axes: Floats) -> Pixels:
 
 def skin_tones(count: int, device: torch.device) -> Tensor:
     """Linear RGB (count, 1, 3)."""
-    tones = torch.tensor(_TONES, device=device) / 255
+    tones = torch.tensor(TONES, device=device) / 255
     place = uniform(0, 1, (count,), device) ** 1.3 * (len(tones) - 1.001)
     tone = torch.lerp(tones[place.long()], tones[place.long() + 1], place.frac()[:, None]) ** 2
     return (tone * (0.05 * torch.randn_like(tone)).exp())[:, None]

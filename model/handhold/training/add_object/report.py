@@ -11,15 +11,13 @@ from handhold.datasets.frames import Frame
 from handhold.evaluation.ablations.framings import GOOD, framings
 from handhold.evaluation.ablations.renders import SEED, render_frames
 from handhold.evaluation.ablations.trial import Trial, table
-from handhold.synthetic.scenes.grasps import Grasps
 from handhold.synthetic.scenes.layout import GRASP
 from handhold.synthetic.scenes.library import Library
-from handhold.training.add_object.material import HELD_OUT_FILE
 
 _KEY = """Joints and Object (ADD-S) are mean errors from the wrist in mm, and Pose is ADD-S in the camera's frame.
 A missed object counts as 100.
 Named is the share named rightly. Penetration is the median deepest point in mm, and Contact the share in contact.
-The renders have new grasps, backgrounds, light and cameras. Photographs are harder."""
+The renders show whole grasps, which training never saw. Photographs are harder."""
 
 
 def _uncentred(frame: Frame, template: Template) -> Frame:
@@ -27,13 +25,12 @@ def _uncentred(frame: Frame, template: Template) -> Frame:
     return replace(frame, translation=frame.translation - frame.rotation @ template.centre)
 
 
-def report(bundle: Bundle, template: Template, material: Path) -> str:
-    """Markdown. `template` is the object as the bundle holds it, and `material` what it was trained on."""
+def report(bundle: Bundle, template: Template, material: Path, grasps: int) -> str:
+    """Markdown. `template` is the object as the bundle holds it, and `material` holds its `grasps`."""
     torch.manual_seed(SEED)
-    cpu, trial = torch.device("cpu"), Trial(bundle)
-    library, grasps = Library(material, cpu, 128, SEED), Grasps.load(material / HELD_OUT_FILE, cpu)
+    trial, library = Trial(bundle), Library(material, torch.device("cpu"), 8 + grasps // 2, SEED)
     crop = framings({template.name: template.centred()})[GOOD]
-    frames = [_uncentred(crop(frame), template) for frame in render_frames(library, grasps, GRASP)]
+    frames = [_uncentred(crop(frame), template) for frame in render_frames(library, library.grasps, GRASP)]
     rows = {"told nothing": trial(frames), "told the object": trial(frames, "object")}
     size = " × ".join(f"{1000 * side:.0f}" for side in template.size)
     orders = ", ".join(str(symmetry["order"] or "round") for symmetry in template.symmetries) or "none"
