@@ -1,5 +1,7 @@
 """The `handhold` command."""
 
+import ctypes
+import platform
 import sys
 
 import typer
@@ -38,7 +40,18 @@ def handhold() -> None:
     """Hand mesh, object pose and contact from one RGB photograph."""
 
 
+def _share_one_heap_under_a_limit() -> None:
+    """glibc reserves 64 MB for each thread's heap, and `ulimit -v` counts them although they are nearly empty."""
+    if platform.libc_ver()[0] == "glibc":
+        import resource  # Windows lacks it.
+
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            arena_max = -8  # M_ARENA_MAX in malloc.h
+            ctypes.CDLL(None).mallopt(arena_max, 1)
+
+
 def main() -> None:
+    _share_one_heap_under_a_limit()
     try:
         app()
     except HandholdError as error:
