@@ -7,6 +7,14 @@ from support.material_fixture import material  # noqa: F401
 from support.serving import server_thread
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Making the training material takes seconds."""
+    for item in items:
+        if "material" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def fake():
     return FakePredictor()

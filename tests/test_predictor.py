@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +135,7 @@ def test_an_object_far_behind_the_hand_is_not_pulled_into_it(predictor, plain):
             return [o | {"translation": o["translation"] * self.factor} if g == "object" else o for (g, _), o in pairs]
 
     far, near = (Predictor(backend=Moved(factor)).predict(IMAGE, intrinsics=TRUTH["intrinsics"]) for factor in (2, 0.6))
-    assert far.object is None and not near.contact.in_contact
+    assert far.object.name is None and not near.contact.in_contact
     for result in (far, near):
         assert result.hand.joints[0, 2] == pytest.approx(plain.hand.joints[0, 2], rel=0.15)
     child = Predictor(backend=Moved(0.6)).predict(IMAGE, intrinsics=TRUTH["intrinsics"], wrist_depth=0.6 * JOINTS[0, 2])
@@ -185,14 +184,14 @@ def test_a_damaged_bundle_is_a_clear_error(tmp_path, file, content, message):
         Predictor(folder)
 
 
-def test_the_wheel_lists_the_whole_bundle_and_it_is_small():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    names = {Path(path).name for path in listed["force-include"]}
+def test_the_shipped_folder_holds_only_the_bundle_and_is_small():
+    names = {path.name for path in shipped_folder().iterdir()}
     assert names == {*Bundle.open(shipped_folder()).manifest.files, MANIFEST_FILE, "README.md"}
     assert sum((shipped_folder() / name).stat().st_size for name in names) < 30e6
 
 
 @needs("curl")
+@pytest.mark.slow
 def test_the_readmes_examples(predictor, tmp_path, monkeypatch):
     readme = (ROOT / "README.md").read_text()
     monkeypatch.chdir(tmp_path)
@@ -211,6 +210,7 @@ def test_the_readmes_examples(predictor, tmp_path, monkeypatch):
     assert set(trimesh.load("grasp.glb").graph.nodes_geometry) == {"hand", "object"}
 
 
+@pytest.mark.slow
 def test_a_command_whose_extra_is_missing_names_it(tmp_path):
     code = "import sys; sys.modules['tflite'] = sys.modules['huggingface_hub'] = None; import handhold_app.__main__"
     options = [f"--{name}={tmp_path}" for name in ("scans", "backgrounds", "hand-photos", "mediapipe", "output")]

@@ -48,6 +48,7 @@ def _files(tmp_path, monkeypatch):
     write_video("clip.mp4", [np.roll(load_image("crop.jpg"), shift, axis=1) for shift in range(FRAMES)], 30)
 
 
+@pytest.mark.slow
 def test_the_command_lines():
     printed = [run(line) for line in blocks("sh").splitlines()]
     assert json.loads(printed[0])["hand"]
@@ -58,6 +59,7 @@ def test_the_command_lines():
         assert np.isfinite(arrays["contact_area"]).all()
 
 
+@pytest.mark.slow
 def test_the_python(url):
     names = {}
     exec(blocks("python").replace("http://127.0.0.1:8000", url), names)
@@ -65,6 +67,7 @@ def test_the_python(url):
     assert type(names["first"].hand) is type(names["prediction"].hand)
 
 
+@pytest.mark.slow
 def test_a_video_tracked_through_a_server_is_near_one_tracked_here(url):
     """The server searches every frame, so its crops differ from those of following."""
     run("handhold predict clip.mp4 -o here.npz")

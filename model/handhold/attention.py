@@ -39,8 +39,8 @@ class Attention:
 class AttentionProbe(Predictor):
     """A predictor that also gives its attention. Use it from one thread."""
 
-    def __init__(self, model: Path | str | None = None, device: str = "auto", raw_mesh: bool = False) -> None:
-        super().__init__(model, "torch", device, raw_mesh=raw_mesh)
+    def __init__(self, model: Path | str | None = None, device: str = "auto") -> None:
+        super().__init__(model, "torch", device)
         backend = self._backend.main if isinstance(self._backend, JoinedBackend) else self._backend
         parts = cast(TorchBackend, backend).networks.modules()
         self._layers = [part for part in parts if isinstance(part, CrossAttention)]

@@ -61,7 +61,6 @@ class Predictor:
 
     `mano` is a file with MANO's faces. If it is MANO's model file, hands get `mano` too.
     `precision` may be "int8" on a CPU or "float16" on a GPU, which are quicker and a little less exact.
-    With `raw_mesh`, a hand's mesh is the model's own, which `hand.pose` and `hand.shape` then only approach.
     """
 
     def __init__(
@@ -71,13 +70,12 @@ class Predictor:
         device: str = "auto",
         mano: Path | str | None = None,
         precision: str = "float32",
-        raw_mesh: bool = False,
     ) -> None:
-        self._rig, self._raw_mesh = served_rig(), raw_mesh
         bundle = Bundle.open(Path(model) if model else shipped_folder())
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
         self.config = load_config(bundle)
         spec = model_spec(bundle.manifest.name)
+        self._rig, self._raw_mesh = served_rig(), spec.raw_mesh
         self.objects, self._hand = bundle.templates, bundle.hand
         self._parts = self._hand.parts
         self._mano_faces = load_mano_faces(Path(mano)) if mano else None
@@ -100,7 +98,8 @@ class Predictor:
 
     def warm_up(self) -> None:
         """Run every stage once, so that the first real request does not pay for it."""
-        self.predict(np.full((256, 256, 3), 128, np.uint8), hand="right", object=next(iter(self.objects)))
+        for name in (next(iter(self.objects)), "unknown"):
+            self.predict(np.full((256, 256, 3), 128, np.uint8), hand="right", object=name)
 
     def prepare(self, image: ImageSource, **options: object) -> Job:
         """Decode and check one request, or raise `InputError`. Safe to call from several threads."""

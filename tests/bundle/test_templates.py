@@ -71,6 +71,7 @@ def test_a_damaged_file_is_a_model_error(tmp_path, content):
         load_templates(tmp_path / "objects.npz")
 
 
+@pytest.mark.slow
 def test_a_tilted_box_with_a_gap_and_an_inner_shell_becomes_one_solid(objects):
     box = trimesh.creation.box((0.05, 0.05, 0.12)).subdivide().subdivide().subdivide()
     scan = trimesh.Trimesh(box.vertices, box.faces[2:]) + trimesh.creation.icosphere(1, 0.01)
@@ -81,6 +82,7 @@ def test_a_tilted_box_with_a_gap_and_an_inner_shell_becomes_one_solid(objects):
     assert len(template.symmetry_transforms()) == 8
 
 
+@pytest.mark.slow
 def test_the_command_builds_a_ring_with_its_hole_and_round_axis(objects, tmp_path):
     trimesh.creation.torus(0.04, 0.01).export(tmp_path / "ring.ply")
     result = CliRunner().invoke(app, ["build-objects", str(tmp_path), "-o", str(tmp_path / "out.npz")])

@@ -4,6 +4,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import yaml
 
 from support import ROOT
@@ -63,6 +64,7 @@ def test_panels_use_the_provisioned_data_source():
 
 
 @needs("prometheus")
+@pytest.mark.slow
 def test_every_dashboard_query_has_data_from_a_server_under_load(serve_fake, fake, tmp_path):
     fake.seconds = 0.02
     server, port = serve_fake(max_queue=4), free_port()

@@ -4,17 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from handhold import Predictor
 from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.datasets.frames import Frame
 from handhold.evaluation.ablations.framings import framings
+from handhold.evaluation.ablations.shapes import unnamed_surfaces
 from handhold.evaluation.ablations.trial import Trial, table
 from handhold.evaluation.protocol import predict_frames
 from handhold.evaluation.scoring import Scorer
 from handhold.pipeline.compact import Finish
+from handhold.synthetic.scenes.library import Library
 from support.dataset_trees import NAME, ROTATION, TEMPLATES, truth
 from support.example import IMAGE, TRUTH
+from support.shipped import shipped_backend
 
 
 @pytest.mark.parametrize("name", [name for name in framings(TEMPLATES) if name != "12 megapixels"])
@@ -45,3 +49,11 @@ def test_trials_are_scored_like_any_prediction_and_stop_where_they_are_told():
     assert f"| served | 1 | {expected['joints_from_wrist']:.1f} | – | – | 1.00 |" in table("Version", rows)
     farther = replace(frame, wrist=1.5 * joints[0])
     assert served([farther], "wrist_depth")[0]["wrist"] < 50 < served([farther])[0]["wrist"]
+
+
+@pytest.mark.slow
+def test_an_unnamed_surface_is_scored_beside_the_ball(material):
+    torch.manual_seed(0)
+    predictor, library = Predictor(backend=shipped_backend()), Library(material, torch.device("cpu"), 8)
+    _, name, count, surface, ball, _ = unnamed_surfaces(predictor, library, 3).splitlines()[2].split("|")
+    assert name.strip() == "all" and int(count) > 0 and 0 < float(surface) <= 60 and 0 < float(ball) < 60

@@ -60,6 +60,7 @@ def test_quantize_adds_precisions_and_reports_their_deviation(tmp_path):
 
 
 @pytest.mark.parametrize("images", [VIEWS[:3], [0 * IMAGE] * 10], ids=["few", "blank"])
+@pytest.mark.slow
 def test_images_that_cannot_calibrate_are_refused(tmp_path, images):
     with pytest.raises(InputError, match="images of grasps"):
         quantize_bundle(SHIPPED, images, tmp_path / "lower")

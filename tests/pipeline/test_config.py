@@ -33,7 +33,7 @@ def test_the_shipped_bundle_states_every_threshold():
 
 
 def test_a_bundle_with_only_a_calibration_gets_the_default_thresholds(tmp_path):
-    bundle = bundle_with(tmp_path, "calibration.json", STORED["calibration"])
+    bundle = bundle_with(tmp_path, CONFIG_FILE, {"calibration": STORED["calibration"]})
     assert load_config(bundle) == PipelineConfig(load_config(SHIPPED).calibration)
 
 

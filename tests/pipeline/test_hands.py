@@ -77,7 +77,7 @@ def test_the_hands_of_a_request_run_as_one_batch():
     rounds = []
     watched = WatchedBackend(shipped_backend(), lambda requests, _: rounds.append([graph for graph, _ in requests]))
     Predictor(backend=watched).predict(PAIR)
-    assert ["hand", "hand"] in rounds and ["grasp", "grasp"] in rounds
+    assert ["hand", "hand"] in rounds and any(graphs.count("grasp") == 2 for graphs in rounds)
 
 
 def test_two_hands_on_one_thing_share_its_id_and_its_pose(predictor, monkeypatch):

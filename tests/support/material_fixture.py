@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
-from handhold.bundle.templates import load_templates
+from handhold.bundle.templates import Template, load_templates
 
 
 @pytest.fixture(scope="session")
@@ -32,11 +32,17 @@ def material(tmp_path_factory):
             Image.fromarray(rng.integers(0, 255, (6, 6, 3), np.uint8)).resize((SIZE, SIZE)).save(
                 folder / kind / f"{name}.jpg"
             )
-    meshes = [trimesh.Trimesh(t.vertices, t.faces) for t in templates.values()] + [made_up_shape(rng)]
+    meshes = [trimesh.Trimesh(t.vertices, t.faces) for t in templates.values()] + [
+        made_up_shape(rng),
+        made_up_shape(rng),
+    ]
     save_shapes(meshes, [0.5 + 3 * mesh.vertices[:, :2] for mesh in meshes], folder)
     (folder / "objects.json").write_text(json.dumps(list(templates)))
-    grasper, solids = Grasper(Rig.load(RIG_FILE)), list(templates.values())
-    Grasps.join([generate_grasps(grasper, n, solids[n], 12) for n in (4, 13)]).save(folder / "grasps.npz")
+    grasper, solids = (
+        Grasper(Rig.load(RIG_FILE)),
+        [*templates.values(), *(Template("", m.vertices, m.faces) for m in meshes[-2:])],
+    )
+    Grasps.join([generate_grasps(grasper, n, solids[n], 12) for n in (4, 13, 21, 22)]).save(folder / "grasps.npz")
     photos = rng.integers(0, 255, (3, 100, 100, 3), np.uint8)
     save_photos(
         photos, photos[..., 0] | 255, rng.uniform(-0.5, 0.5, (3, 21, 2)).astype(np.float32), np.zeros(3, bool), folder

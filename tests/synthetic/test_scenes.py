@@ -41,7 +41,8 @@ def test_the_nearest_front_face_wins_and_weights_follow_perspective():
 
 
 def test_grasps_touch_without_sinking_in(library):
-    templates, grasps = list(load_templates(shipped_folder() / OBJECTS_FILE).values()), library.grasps
+    templates = list(load_templates(shipped_folder() / OBJECTS_FILE).values())
+    grasps = library.grasps[library.grasps.shape < len(templates)]
     skin = library.rig.skin(grasps.angles, Build(grasps.blend, grasps.stretch), library.rig.mesh_indices)[0]
     hands = (skin * mirror_signs(grasps.left)) @ grasps.rotation.mT + grasps.translation[:, None]
     depths = np.array(

@@ -134,7 +134,8 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
 
     # Exporting the other stages is slow, and test_compact_training.py covers it.
     monkeypatch.setattr(recipes, "export", lambda _, base, output: shutil.copytree(base, output))
-    lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--crops", 8]
+    lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--joint-minutes", 0.001]
+    lengths += ["--shape-minutes", 0.001, "--crops", 8, "--backbone", tmp_path / "tiny", "--holding", "desk"]
     assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
     assert load_config(bundle) != load_config(shipped) and bundle.manifest.version != shipped.manifest.version
@@ -142,5 +143,6 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     before, after = (read_weights(folder / WEIGHTS_FILE) for folder in (shipped.folder, tmp_path / "run"))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {"object.names.weight", "object.names.bias"}
-    assert json.loads((tmp_path / "run/detector.jsonl").read_text().splitlines()[-1])["samples"] > 0
+    for log in ("detector", "joints/head", "shapes/teacher/head", "shapes/stage", "shapes/surface/surface"):
+        assert json.loads((tmp_path / f"run/{log}.jsonl").read_text().splitlines()[-1])["samples"] > 0
     assert Predictor(bundle.folder).predict(IMAGE, hand_box=(*PLACES.min(0), *PLACES.max(0))).hand.side == "right"

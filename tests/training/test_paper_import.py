@@ -68,7 +68,7 @@ def bundle(state, objects, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predictor(bundle):
-    return Predictor(bundle, raw_mesh=True)
+    return Predictor(bundle)
 
 
 def crop(case):
@@ -120,7 +120,7 @@ def test_every_stage_matches(bundle):
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
 def test_answers_over_http_are_the_authors(bundle, predictor, state, backend):
-    with server_thread(predictor if backend == "onnx" else Predictor(bundle, backend, raw_mesh=True)) as client:
+    with server_thread(predictor if backend == "onnx" else Predictor(bundle, backend)) as client:
         client.wait_until_ready()
         assert client.get("/ready").json()["backend"] == backend
         for case in range(3):
@@ -205,7 +205,7 @@ def test_an_imported_bundle_tracks(predictor):
 
 
 def test_the_attention_of_an_imported_bundle_can_be_fetched(bundle):
-    attention = AttentionProbe(bundle, raw_mesh=True).attend(crop(0), **told(0))
+    attention = AttentionProbe(bundle).attend(crop(0), **told(0))
     assert worst_mm(attention.prediction.hand.vertices, EXPECTED["hand_vertices"][0]) < 0.05
     np.testing.assert_allclose(attention.hand_to_object.sum(1), np.ones(778), atol=1e-4)
 

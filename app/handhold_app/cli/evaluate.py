@@ -24,9 +24,6 @@ def evaluate(
         bool, typer.Option("--sequences", help="Take NAME_NUMBER.jpg for frames of videos, and compare tracking.")
     ] = False,
     mano: Annotated[Path | None, typer.Option(help="MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
-    raw_mesh: Annotated[
-        bool, typer.Option("--raw-mesh", help="Score the model's own hand mesh, as papers do, not the posed rig.")
-    ] = False,
     scans: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Measure objects on NAME.glb, not on templates.")
     ] = None,
@@ -47,7 +44,7 @@ def evaluate(
     from handhold.mano import ManoModel
     from handhold.video import Video
 
-    predictor, hand = Predictor(model, backend, device, raw_mesh=raw_mesh), ManoModel.load(mano) if mano else None
+    predictor, hand = Predictor(model, backend, device), ManoModel.load(mano) if mano else None
     options = {"object": "unknown"} if unnamed else {}
     if data.is_file():
         typer.echo(evaluate_video(predictor, Video(data), **options))

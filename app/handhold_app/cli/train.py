@@ -96,7 +96,7 @@ def label(
     material: Material = Path("material"),
     hold_out: Annotated[list[str] | None, Option(help=_HOLD_OUT)] = None,
     backbone: Annotated[str, Option(help="A DINOv2 model's name or folder.")] = "facebook/dinov2-small",
-    renders: Annotated[int, Option(min=8, help="Scenes to render.")] = 8000,
+    renders: Annotated[int, Option(min=8, help="Scenes to render.")] = 14_000,
     collages: Annotated[int, Option(min=8, help="For the teacher to learn from; each takes 0.7 MB on disk.")] = 5120,
     minutes: Annotated[float, Option(min=0.001, help="Of each of the teacher's two rounds.")] = 3,
 ) -> None:
@@ -121,17 +121,23 @@ def train_detection(
     mediapipe: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="The wheel of mediapipe 0.10.21, to start afresh.")
     ] = None,
-    detector_minutes: Annotated[float, Option(min=0.001)] = 55,
-    verifier_minutes: Annotated[float, Option(min=0.001)] = 7,
+    holding: Annotated[list[str] | None, Option(help="A labelled folder in which every hand holds something.")] = None,
+    empty: Annotated[list[str] | None, Option(help="One in which no hand does. Both are repeatable.")] = None,
+    backbone: Annotated[str, Option(help="A DINOv2 model's name or folder.")] = "facebook/dinov2-small",
+    detector_minutes: Annotated[float, Option(min=0, help="0 keeps a stage as it is.")] = 55,
+    verifier_minutes: Annotated[float, Option(min=0)] = 7,
+    joint_minutes: Annotated[float, Option(min=0)] = 6,
+    shape_minutes: Annotated[float, Option(min=0)] = 25,
     crops: Annotated[int, Option(min=8, help="For the verifier to learn from; each takes 65 kB on disk.")] = 100_000,
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
-    """Train the hand detector and the verifier on labelled photographs, and calibrate them on the held-out ones."""
+    """Train the stages that find hands and held things on labelled photographs, and calibrate on the held-out ones."""
     from handhold.training.everyday import recipes
 
     show_steps()
+    minutes = detector_minutes, verifier_minutes, joint_minutes, shape_minutes
     plan = recipes.DetectionPlan(
-        labels, hold_out, material, mediapipe, detector_minutes, verifier_minutes, crops, device
+        labels, hold_out, material, mediapipe, holding or (), empty or (), backbone, *minutes, crops, device
     )
     typer.echo(recipes.train_detection(plan, Bundle.open(model or shipped_folder()), output))
     typer.echo(f"Next: handhold serve --model {output / 'bundle'}")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 MAX_BUFFERED_BYTES = 512 * 2**20  # of all request bodies together: sixteen of the largest
 MAX_DECODED_PIXELS = 100_000_000  # Decoding pauses while this many wait for the model; they take 300 MB.
-MODEL_SETTINGS = ("model", "backend", "device", "precision", "mano", "raw_mesh")  # the arguments of `Predictor`
+MODEL_SETTINGS = ("model", "backend", "device", "precision", "mano")  # the arguments of `Predictor`
 
 
 class Settings(BaseSettings):
@@ -34,7 +34,6 @@ class Settings(BaseSettings):
         default=None,
         description="MANO_RIGHT.pkl, for its faces and `hand.mano`; or a mesh in its topology, for the faces.",
     )
-    raw_mesh: bool = Field(default=False, description="Serve the model's own hand mesh instead of the posed rig.")
 
     # Larger batches gain little, and each request waits for all of its batch.
     max_batch: int = Field(default=16, gt=0, description="The most requests that run together.")

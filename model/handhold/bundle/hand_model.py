@@ -24,6 +24,15 @@ class HandModel:
         np.savez_compressed(path, **asdict(self))
 
     @property
+    def joint_spread(self) -> Floats:
+        """The matrix (778, 21) that takes moves of the joints to the smooth moves of the vertices that cause them."""
+        regressor = self.regressor.astype(float)
+        # Inverse-distance weights, so that a vertex follows its nearest joints. The millimetre keeps them finite.
+        nearness = np.linalg.norm(self.vertices[:, None] - regressor @ self.vertices + 1e-3, axis=2) ** -4
+        shares = nearness / nearness.sum(1, keepdims=True)
+        return np.asarray(shares @ np.linalg.inv(regressor @ shares))
+
+    @property
     def parts(self) -> Ints:
         """Each vertex's part (778,): 0 for the palm, which includes the ball of the thumb, then 1 (thumb) to 5."""
         bone = self.weights.argmax(1)

@@ -22,7 +22,7 @@ PRECISIONS = ("float32", "float16", "int8")
 BATCH = "batch"  # the name of the first axis of every graph's inputs
 MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
 DETECTION_FILE, CONFIG_FILE = "detection.safetensors", "config.json"
-DETECTION_GRAPHS = ("detect", "verify")
+DETECTION_GRAPHS = ("detect", "verify", "shape", "surface")
 
 
 def shipped_folder() -> Path:
@@ -75,7 +75,7 @@ class Bundle:
 
     @cached_property
     def detection(self) -> "Bundle":
-        """Whose detector, verifier and calibration are used: this bundle's if it has them, else the shipped one's."""
+        """Whose `DETECTION_GRAPHS` and calibration are used: this bundle's if it has them, else the shipped one's."""
         return self if DETECTION_FILE in self.manifest.files else Bundle.open(shipped_folder())
 
     @property

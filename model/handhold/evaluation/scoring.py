@@ -108,8 +108,8 @@ class Scorer:
             return errors
         shift = frame.joints[0] - hand.joints[0] if hand and frame.joints is not None else None
         if shift is not None:
-            true_surface = _sample(self._meshes[frame.object]) @ rotation.T + translation
-            errors["surface_from_wrist"] = metrics.chamfer(_sample(held.to_trimesh()) + shift, true_surface)
+            true_surface = sample_surface(self._meshes[frame.object]) @ rotation.T + translation
+            errors["surface_from_wrist"] = metrics.chamfer(sample_surface(held.to_trimesh()) + shift, true_surface)
         if held.name == frame.object:
             model = self._points[frame.object]
             points, truth = model @ held.rotation.T + held.translation, model @ rotation.T + translation
@@ -154,7 +154,7 @@ class Scorer:
         return scores | {"object_add_10": float(errors["add"] < 0.1 * self._diameters[held.name])}
 
 
-def _sample(mesh: trimesh.Trimesh) -> Floats:
+def sample_surface(mesh: trimesh.Trimesh) -> Floats:
     return np.asarray(trimesh.sample.sample_surface(mesh, SURFACE_SAMPLES, seed=0)[0])
 
 

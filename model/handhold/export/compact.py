@@ -21,13 +21,11 @@ from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_c
 from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, load_detection, load_network
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
 from handhold.modeling.weights import packed
-from handhold.pipeline.config import load_config
+from handhold.pipeline.config import PipelineConfig
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
 from handhold.training.paper.export import write_bundle
 from handhold.training.runs import check_meshes
-
-EXACT = ("network.hand.encoder.", "network.hand.lixels.")  # are not packed: rounding them moves the joints
 
 
 def export(run: Path, meshes: Path, output: Path) -> float:
@@ -42,7 +40,7 @@ def export(run: Path, meshes: Path, output: Path) -> float:
         kept = {
             name: value for name, value in state.items() if name.startswith("network.") or not name.endswith(GEOMETRY)
         }
-        checkpoint.save(folder / WEIGHTS_FILE, packed(kept, EXACT), progress)
+        checkpoint.save(folder / WEIGHTS_FILE, packed(kept), progress)
         network = load_network(folder / WEIGHTS_FILE)
         shutil.copyfile(meshes / HAND_FILE, folder / HAND_FILE)
         templates = list(load_templates(meshes / OBJECTS_FILE).values())
@@ -54,13 +52,15 @@ def export(run: Path, meshes: Path, output: Path) -> float:
         return write_graphs(network, GRAPHS, partial(example_inputs, network), folder / WEIGHTS_FILE)
 
 
-def export_detection(network: DetectionNetwork, progress: Progress, base: Bundle, output: Path) -> None:
-    """Write `base` with `network` as its detection stages. Its calibration stays until it is fitted again."""
+def export_detection(
+    network: DetectionNetwork, progress: Progress, config: PipelineConfig, base: Bundle, output: Path
+) -> None:
+    """Write `base` with `network` as its detection stages, and with `config`."""
     with staged_bundle(output, base.manifest.name, base.manifest.samples) as folder:
         for name in base.manifest.files:
             if name.split(".")[0] not in DETECTION_GRAPHS:
                 shutil.copyfile(base.folder / name, folder / name)
-        load_config(base).save(folder / CONFIG_FILE)
+        config.save(folder / CONFIG_FILE)
         state = checkpoint.halved(network.state_dict(prefix="network."))
         checkpoint.save(folder / DETECTION_FILE, packed(state), progress)
         write_graphs(load_detection(folder / DETECTION_FILE), DETECTION_GRAPHS, example_crops, folder / DETECTION_FILE)

@@ -6,7 +6,9 @@ Such a surface is star-shaped, so it never passes through itself. It has no hole
 from functools import cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial import ConvexHull
 
@@ -14,6 +16,10 @@ from handhold.arrays import Floats, Ints
 from handhold.geometry.triangles import area_vectors
 
 VERTICES = 1000  # as many as a template has
+# Along a ray, in standard deviations of the solid. A box's corner lies at 3, and a ball's surface at 2.2.
+LONGEST_RAY, LEAST_RADIUS, SOFT_EDGE = 3.2, 0.7, 0.3
+RAY_STEPS = 14
+BLUR_ROUNDS = 3  # over the radii; they remove the steps of the cells and of the rays
 
 
 class Sphere(NamedTuple):
@@ -59,3 +65,32 @@ def in_own_frame(vertices: Floats, faces: Ints) -> tuple[Floats, Floats, Floats]
     turned = vertices @ rotation
     middle = (turned.min(0) + turned.max(0)) / 2
     return turned - middle, rotation, rotation @ middle
+
+
+def wrap_solid(outline: NDArray[np.bool_], middle: Floats, thickness: Floats, mirrored: bool) -> tuple[Floats, Floats]:
+    """The vertices (1000, 3) of a surface around a solid, and the centre (3,) about which it is star-shaped.
+
+    The solid is given by square maps (S, S) whose x and y run from −1 to 1: in each cell of `outline` it has
+    `thickness` along z, about `middle`. A vertex's radius is how much of its ray lies inside the solid.
+    `mirrored` maps give a surface that is wound outward once it is mirrored back.
+    """
+    cell, (rows, columns) = 2 / len(outline), np.nonzero(outline)
+    depths = thickness[rows, columns]
+    points = np.column_stack([(columns + 0.5) * cell - 1, (rows + 0.5) * cell - 1, middle[rows, columns]])
+    own_variance = np.array([cell**2, cell**2, (depths**3).sum() / depths.sum()]) / 12
+    centre, axes, deviations = principal_axes(points, depths, own_variance)
+    rays = (
+        sphere().directions * deviations * [1, 1, -1 if mirrored else 1]
+    ) @ axes.T  # stretched, so that a thin thing's vertices spread evenly too
+    step = LONGEST_RAY / RAY_STEPS
+    x, y, z = (centre[:, None, None] + rays.T[:, None] * step * (np.arange(RAY_STEPS)[:, None] + 0.5)).astype(
+        np.float32
+    )
+    maps = np.dstack([outline, middle, thickness]).astype(np.float32)
+    sampled = cv2.remap(maps, (x + 1) / cell - 0.5, (y + 1) / cell - 0.5, cv2.INTER_LINEAR)
+    within, middles, thicknesses = sampled.transpose(2, 0, 1)
+    between = np.clip(0.5 + (thicknesses / 2 - abs(z - middles)) / (SOFT_EDGE * deviations[2]), 0, 1)
+    radii = np.maximum(step * (within * between).sum(0), LEAST_RADIUS)
+    for _ in range(BLUR_ROUNDS):
+        radii = sphere().blur @ radii
+    return centre + rays * radii[:, None], centre

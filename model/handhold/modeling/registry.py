@@ -15,6 +15,7 @@ class ModelSpec:
     module: str  # whose `load_graphs(bundle)` gives its PyTorch networks, and a function for each graph
     needs_guide: bool = False  # it must be given the side, object, crop and depth; the shipped model guesses them
     mano_topology: bool = False  # its bundle's hand has MANO's own faces
+    raw_mesh: bool = False  # its own vertices are served, as published results need, and not the rig fitted to them
     extensible: bool = False  # objects can be added to it, and its detection stages trained again
 
 
@@ -23,8 +24,10 @@ MODELS = {
     spec.name: spec
     for spec in (
         COMPACT,
-        ModelSpec(PAPER.name, "handhold.modeling.paper.network", needs_guide=True),
-        ModelSpec(RELEASED.name, "handhold.modeling.paper.network", needs_guide=True, mano_topology=True),
+        ModelSpec(PAPER.name, "handhold.modeling.paper.network", needs_guide=True, raw_mesh=True),
+        ModelSpec(
+            RELEASED.name, "handhold.modeling.paper.network", needs_guide=True, mano_topology=True, raw_mesh=True
+        ),
     )
 }
 

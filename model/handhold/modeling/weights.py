@@ -7,15 +7,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 SCALE = ".scale"  # what a packed matrix's name gains to name its scales
-LEAST_PACKED = 60_000  # weights; smaller matrices save little, and lie in the early layers, where rounding hurts most
+LEAST_PACKED = 30_000  # weights; smaller matrices save little, and lie in the early layers, where rounding hurts most
 State = dict[str, Tensor]
 
 
-def packed(state: State, exact: tuple[str, ...] = ()) -> State:
-    """Tensors whose names start with one of `exact` stay as they are."""
+def packed(state: State) -> State:
     stored = dict(state)
     for name, value in state.items():
-        if name.endswith("weight") and value.numel() >= LEAST_PACKED and not name.startswith(exact):
+        if name.endswith("weight") and value.numel() >= LEAST_PACKED:
             scale = value.float().abs().amax(tuple(range(1, value.ndim)), keepdim=True).clamp(min=1e-12) / 127
             stored |= {name: (value / scale).round().to(torch.int8), name + SCALE: scale}
     return stored

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,10 @@ from handhold.pipeline.config import PipelineConfig, load_config
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.detection import Detections, Detector, Locator
 from handhold.pipeline.estimates import Estimate, HandEstimate, Hints, ObjectEstimate
-from handhold.pipeline.hand import HandFinder, JointFusion, RoughHand, joint_confidence
+from handhold.pipeline.fusion import JointFusion
+from handhold.pipeline.hand import HandFinder, RoughHand, joint_confidence
 from handhold.pipeline.object import ObjectFinder, RoughObject
+from handhold.pipeline.shape import RoughShape, ShapeFinder
 from handhold.pipeline.tracking import Follower
 from handhold.results import Side
 
@@ -34,6 +37,18 @@ class Finish(IntEnum):
     ROUGH = 0
     REFINED = 1
     COLLISION_FREE = 2
+
+
+class _Grasp(NamedTuple):
+    """A refined hand and what it holds, in the camera's frame."""
+
+    vertices: Floats  # (778, 3)
+    joint_errors: Floats  # (21,) expected, in metres
+    depth_error: float  # expected, as a share of the depth
+    pose: ObjectEstimate | None = None
+    touching: float = -np.inf  # a logit
+    shape: RoughShape | None = None  # from which `pose` came, if it has no name
+    final: ObjectEstimate | None = None  # a pose that was fitted to the picture, and that the hand must suit
 
 
 class CompactEstimator:
@@ -56,7 +71,7 @@ class CompactEstimator:
         self.object_finder = ObjectFinder(templates, added, own_stages, config.object)
         added_finder = AddedFinder(templates, added, views, config)
         self.associator = Associator(self._locator, self.object_finder, added_finder, config)
-        self._fuse_joints, self._rig = JointFusion(hand, config.hand), HandRig(hand)
+        self._fusion, self._shapes, self._rig = JointFusion(hand, config.fusion), ShapeFinder(config), HandRig(hand)
         self._follow = Follower(
             self._detect, self.hand_finder, self.object_finder, added_finder, self.associator, templates, config
         )
@@ -69,28 +84,34 @@ class CompactEstimator:
 
     def estimate(self, picture: Picture, hints: Hints) -> Steps[list[Estimate]]:
         """One estimate for each hand, the main one first. Without a hand, one that holds at most an object."""
-        if hints.expected and (followed := (yield from self._follow(picture, hints))):
-            return (yield from self.reconstruct(picture, followed, hints.wrist_depth))
-        detections = yield from self._detect(picture, hints)
-        hands = yield from self.hand_finder(picture, detections, hints)
+        naming = hints if hints.known_objects else replace(hints, no_object=True)
+        if hints.expected and (followed := (yield from self._follow(picture, naming))):
+            return (yield from self.reconstruct(picture, followed, hints))
+        detections = yield from self._detect(picture, naming)
+        hands = yield from self.hand_finder(picture, detections, naming)
         if not hands:
-            alone = yield from self.associator.object_alone(picture, detections.whole, hints)
+            alone = yield from self.associator.object_alone(picture, detections.whole, naming)
             return [Estimate(None, self._object_estimate(alone, alone.outputs) if alone else None)]
-        associations = yield from self.associator(picture, detections, hands, hints)
-        return (yield from self.reconstruct(picture, associations, hints.wrist_depth))
+        associations = yield from self.associator(picture, detections, hands, naming)
+        return (yield from self.reconstruct(picture, associations, hints))
 
-    def reconstruct(
-        self, picture: Picture, associations: list[Association], wrist_depth: float | None
-    ) -> Steps[list[Estimate]]:
-        """Refine rough hands and objects, and place them in the camera's frame. `wrist_depth` is the first hand's."""
-        refined = yield from together(*(self._refine(picture, one.hand, one.held) for one in associations))
+    def reconstruct(self, picture: Picture, associations: list[Association], hints: Hints) -> Steps[list[Estimate]]:
+        """Refine rough hands and what they hold, and place them in the camera's frame."""
+        tasks = (
+            self._with_known_object(picture, one.hand, one.held)
+            if one.held
+            else self._with_anything(picture, one.hand, hints)
+            for one in associations
+        )
+        grasps: list[_Grasp] = yield from together(*tasks)
         estimates: list[Estimate] = []
-        for association, outputs in zip(associations, refined, strict=True):
-            shared = None if association.shared_with is None else estimates[association.shared_with].object
-            vertices, pose = self._place(association, outputs, None if estimates else wrist_depth, shared)
+        for association, grasp in zip(associations, grasps, strict=True):
+            owner = association.shared_with if association.held else self._first_holder(grasp, grasps[: len(estimates)])
+            shared = None if owner is None else estimates[owner].object
+            vertices, pose = self._place(association.hand, grasp, None if estimates else hints.wrist_depth, shared)
             if pose and not shared:
                 pose = replace(pose, id=1 + len({earlier.object.id for earlier in estimates if earlier.object}))
-            estimates.append(Estimate(self._hand_estimate(association.hand, vertices), pose))
+            estimates.append(Estimate(self._hand_estimate(association.hand, vertices, grasp.joint_errors), pose))
         return estimates
 
     def _detect(self, picture: Picture, hints: Hints) -> Steps[Detections]:
@@ -108,49 +129,60 @@ class CompactEstimator:
             )
         return Detections(candidates, located if zoomed is whole else locator.read_hand(zoomed), whole, zoomed)
 
-    def _refine(self, picture: Picture, hand: RoughHand, held: RoughObject | None) -> Steps[Arrays]:
-        """The outputs of the last stage that ran, over those of the earlier ones. Each is in its own crop's frame."""
-        if held is None:
-            fused = self._fuse_joints(picture, hand.outputs["vertices"] @ hand.view.rotation, hand.verified)
-            return hand.outputs | {"vertices": fused @ hand.view.rotation.T}
-        outputs = hand.outputs | held.outputs
-        outputs |= yield from ask(added_graph("grasp", held.added), grasp_inputs(hand, held, self.config.association))
+    def _with_known_object(self, picture: Picture, hand: RoughHand, held: RoughObject) -> Steps[_Grasp]:
+        refinement = ask(added_graph("grasp", held.added), grasp_inputs(hand, held, self.config.association))
+        outputs, opinion = yield from together(refinement, self._fusion.second_opinion(picture, hand))
         if self._finish is Finish.ROUGH:
             outputs |= {"vertices": outputs["joined_vertices"], "translation": outputs["joined_translation"]}
             outputs["rotation"] = held.outputs["rotation"]
-        return outputs
+        fused = self._fusion(hand, outputs["vertices"].astype(float) @ hand.view.rotation, opinion, holding=True)
+        pose, depth_error = self._object_estimate(held, outputs), float(np.exp(held.outputs["depth_error"]))
+        final = self._object_estimate(held, held.outputs) if held.final else None
+        return _Grasp(*fused, depth_error, pose, float(outputs["touching"]), final=final)
+
+    def _with_anything(self, picture: Picture, hand: RoughHand, hints: Hints) -> Steps[_Grasp]:
+        """A hand without a known object, with the surface of whatever else it holds."""
+        wanted = hints.unnamed_objects and not hints.no_object
+        search = [self._shapes(picture, hand, asked=not hints.known_objects)] if wanted else []
+        opinion, *found = yield from together(self._fusion.second_opinion(picture, hand), *search)
+        shape: RoughShape | None = found[0] if found else None
+        vertices = hand.outputs["vertices"].astype(float) @ hand.view.rotation
+        fused = self._fusion(hand, vertices, opinion, holding=shape is not None)
+        depth_error = float(np.exp(hand.outputs["depth_error"]))
+        if shape is None:
+            return _Grasp(*fused, depth_error)
+        vertices, pose = yield from self._shapes.refine(fused.vertices, shape)
+        return _Grasp(vertices, fused.joint_errors, depth_error, pose, np.inf, shape)
+
+    def _first_holder(self, grasp: _Grasp, earlier: list[_Grasp]) -> int | None:
+        """The place of an earlier hand that holds the same thing without a name."""
+        same = (grasp.shape and other.shape and self._shapes.same_thing(grasp.shape, other.shape) for other in earlier)
+        return next((place for place, is_same in enumerate(same) if is_same), None)
 
     def _place(
-        self, association: Association, outputs: Arrays, wrist_depth: float | None, shared: ObjectEstimate | None
+        self, hand: RoughHand, grasp: _Grasp, wrist_depth: float | None, shared: ObjectEstimate | None
     ) -> tuple[Floats, ObjectEstimate | None]:
         """The hand's vertices (778, 3) and the object's pose in the camera's frame, free of collisions.
 
         A given `wrist_depth` moves things along their lines of sight, so they stay on their pixels. So does the
         `shared` pose of the object, which another hand has decided and which stays as it is. A final one stays too.
         """
-        hand, held, regressor = association.hand, association.held, self._regressor
-        if held and held.final and not (shared or wrist_depth):
-            shared = self._object_estimate(held, held.outputs)
-        vertices, scale = outputs["vertices"].astype(float) @ hand.view.rotation, 1.0
+        vertices, regressor, scale = grasp.vertices, self._regressor, 1.0
+        shared = shared or (None if wrist_depth else grasp.final)
         if wrist_depth:
-            depth_error = float(np.exp(outputs["depth_error"])) * wrist_depth  # the object's, if there is one
-            joint_error = np.exp(outputs["joint_error"]).mean()
-            vertices = tilt_to_depth(
-                vertices, regressor, wrist_depth, depth_error, joint_error, self.config.association
-            )
+            errors = grasp.depth_error * wrist_depth, float(grasp.joint_errors.mean())
+            vertices = tilt_to_depth(vertices, regressor, wrist_depth, *errors, self.config.association)
             scale = wrist_depth / float(regressor[0] @ vertices[:, 2])
-        elif held and shared:
-            centre = shared.translation + shared.rotation @ self.object_finder.origins[held.number]
-            scale = float(lengths(centre) / lengths(outputs["translation"]))
-        vertices = scale * vertices
-        pose = shared or (self._object_estimate(held, outputs, scale) if held else None)
+        elif grasp.pose and shared:
+            scale = float(lengths(shared.centre) / lengths(grasp.pose.centre))
+        vertices, pose = scale * vertices, shared or (grasp.pose and grasp.pose.farther(scale))
 
         if self._finish is Finish.COLLISION_FREE:
             side: Side = "left" if hand.left else "right"
             fitted = self._rig.fit(vertices, regressor[0] @ vertices, side, self.config.hand.bone_play)
             vertices = self._rig.vertices(fitted)
             if pose:
-                vertices, pose = self._resolve_collision(vertices, pose, float(outputs["touching"]))
+                vertices, pose = self._resolve_collision(vertices, pose, grasp.touching)
 
         # That may have moved what must stay: take the whole grasp back.
         if pose and shared:
@@ -160,20 +192,20 @@ class CompactEstimator:
             vertices, pose = vertices + shift, pose and replace(pose, translation=pose.translation + shift)
         return vertices, pose
 
-    def _object_estimate(self, held: RoughObject, outputs: Arrays, scale: float = 1.0) -> ObjectEstimate:
-        """From the crop's frame to the camera's, with the object's distance multiplied by `scale`."""
+    def _object_estimate(self, held: RoughObject, outputs: Arrays) -> ObjectEstimate:
+        """From the crop's frame to the camera's."""
         rotation, centre = (held.view.rotation.T @ outputs[name] for name in ("rotation", "translation"))
-        translation = scale * centre - rotation @ self.object_finder.origins[held.number]
+        translation = centre - rotation @ self.object_finder.origins[held.number]
         return ObjectEstimate(
             self._templates[held.number], held.confidence, rotation, translation, evidence=held.evidence
         )
 
-    def _hand_estimate(self, hand: RoughHand, vertices: Floats) -> HandEstimate:
+    def _hand_estimate(self, hand: RoughHand, vertices: Floats, joint_errors: Floats) -> HandEstimate:
         return HandEstimate(
             side="left" if hand.left else "right",
             confidence=hand.confidence,
             vertices=vertices,
             joints=self._regressor @ vertices,
-            joint_confidence=joint_confidence(np.exp(hand.outputs["joint_error"]), self.config.hand),
+            joint_confidence=joint_confidence(joint_errors, self.config.hand),
             evidence=hand.evidence,
         )

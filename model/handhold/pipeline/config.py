@@ -19,7 +19,6 @@ from handhold.bundle.manifest import CONFIG_FILE, Bundle
 from handhold.errors import ModelError
 
 Evidence = Mapping[str, float]
-_CALIBRATION_FILE = "calibration.json"  # in bundles that carry their calibration and no thresholds
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,7 @@ class VerificationConfig:
     detector_weight: float = 3.0  # of its logit in a rank, where the verifier's weighs 1; its logits span less
     grasp_weight: float = 1.5  # of the locator's logit for a confident grasp, which the others often miss
     side_weight: float = 2.0  # of the verifier's side for a hand in plain view, where the locator's weighs 1
+    joint_head_side_weight: float = 2.5  # of its side, which holds for a partly hidden hand too
     side_temperature: float = 2.0  # divides the landmark logit that scales that weight: it is overconfident
     grasp_part_nesting: float = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
     fragment_radius: float = 0.5  # of that hand's; a smaller part is fingertips on the object's far side
@@ -126,12 +126,24 @@ class HandConfig:
     recrop_distance: float = 0.22  # `Circle.distance`; a crop this far from its result is taken again
     upright_cosine: float = 0.8  # of the angle between hand and crop, under which it is taken again, upright
     min_direction_length: float = 0.5  # radii from wrist to knuckles; a hand seen end-on has no direction
-    fusion_half_gap: float = 0.2  # radii; half closed. Smaller gaps are mostly different definitions of the joints
-    fusion_gap_power: float = 4.0  # how steeply larger gaps are closed and smaller ones left
-    fusion_half_logit: float = 0.5  # of the landmark network, at which its joints count half: a hand in plain view
-    fusion_logit_slope: float = 2.0  # per logit; a partly hidden hand's landmarks soon count nothing
     bone_play: float = 0.08  # of a bone's length, by which real hands differ from the model's proportions
     right_joint_error: float = 0.02  # metres from the wrist-relative truth; `joint_confidence` is the chance of less
+
+
+@dataclass(frozen=True)
+class FusionConfig:
+    """Between the hand stage's joints and the joint head's."""
+
+    recrop_distance: float = 0.15  # as `Circle.distance`; the joint head needs a better crop than the verifier does
+    upright_cosine: float = 0.9  # of the angle between hand and crop, under which it runs again, upright
+    agreed_share: float = 0.5  # of the joint head, where the two nearly agree
+    conflict_gap: float = 0.02  # metres between their places for a joint, from which one of them is likely wrong
+    conflict_power: float = 3.0  # how steeply that chance rises with the gap
+    half_side: float = 0.2  # metres for each half side of the head's crop, when the two's expected errors are compared
+    trust_power: float = 3.0  # of the ratio of two expected errors, which gives the odds of the smaller being right
+    poor_crop_odds: float = 0.5  # of the head's answer on a poor crop against a good one's, at equal expected errors
+    empty_wrist_share: float = 0.2  # of the head's usual share: the hand stage places an empty hand's wrist better
+    error_share: float = 0.5  # of their gap, that adds to a joint's expected error
 
 
 @dataclass(frozen=True)
@@ -213,6 +225,17 @@ class PoseFitConfig:
     max_size_ratio: float = 1.4  # between the fitted object and the one that the crop was cut for, either way
     turn_step: float = 0.1  # radians; damps each step
     shift_step: float = 0.1  # the object's radii, and the log of its distance; damps each step
+
+
+@dataclass(frozen=True)
+class ShapeConfig:
+    """Things without a name."""
+
+    held_chance: float = 0.5  # that a hand holds anything, from which a surface is reported; fitted in training
+    asked_held_chance: float = 0.1  # the same with `object=unknown`, which a user sends who expects a thing
+    outline_chance: float = 0.25  # of a cell in the outline; under a half, as the ends of things are doubted
+    outline_share: float = 0.4  # of the best cell's chance, which is used where that is low: something is held
+    same_thing_overlap: float = 0.35  # of two hands' results for one thing
 
 
 @dataclass(frozen=True)
@@ -341,9 +364,11 @@ class PipelineConfig:
     locator: LocatorConfig = LocatorConfig()
     verification: VerificationConfig = VerificationConfig()
     hand: HandConfig = HandConfig()
+    fusion: FusionConfig = FusionConfig()
     object: ObjectConfig = ObjectConfig()
     added: AddedConfig = AddedConfig()
     pose_fit: PoseFitConfig = PoseFitConfig()
+    shape: ShapeConfig = ShapeConfig()
     association: AssociationConfig = AssociationConfig()
     collision: CollisionConfig = CollisionConfig()
     depth: DepthConfig = DepthConfig()
@@ -367,10 +392,9 @@ def _from_sections(sections: dict[str, Any]) -> PipelineConfig:
 def load_config(bundle: Bundle) -> PipelineConfig:
     """The bundle's own. One that has none takes that of the bundle whose detection stages it uses."""
     holder = bundle if CONFIG_FILE in bundle.manifest.files else bundle.detection
-    path = holder.folder / (CONFIG_FILE if CONFIG_FILE in holder.manifest.files else _CALIBRATION_FILE)
+    path = holder.folder / CONFIG_FILE
     try:
-        stored = json.loads(path.read_bytes())
-        return _from_sections(stored if path.name == CONFIG_FILE else {"calibration": stored})
+        return _from_sections(json.loads(path.read_bytes()))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         remedy = "Upgrade handhold if the model is newer, or correct the file."
         raise ModelError(f"Cannot read the configuration in {path}: {error}. {remedy}") from error

@@ -65,6 +65,10 @@ class View:
     rotation: Floats  # (3, 3) from the picture's camera to this one; a mirroring one has determinant −1
     tan: float  # of half the field of view
 
+    @property
+    def mirrored(self) -> bool:
+        return bool(np.linalg.det(self.rotation) < 0)
+
     def depth_of(self, points: Floats) -> float:
         """The mean depth in this view of `points` (N, 3) in the picture's camera."""
         return float(points.mean(0) @ self.rotation[2])

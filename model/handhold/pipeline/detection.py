@@ -26,7 +26,7 @@ from handhold.modeling.compact.config import (
 )
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.config import DetectionConfig, PipelineConfig
-from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, knuckle_direction
+from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, View, knuckle_direction
 
 UP = np.array([0.0, -1.0])
 _DEFAULTS = DetectionConfig()
@@ -255,6 +255,8 @@ class Verified:
     circle: Circle  # around them
     rank: float  # a rough logit of presence, before the hand stage has run
     right: float  # that it is a right hand, by the verifier and the locator together
+    view: View  # of the last crop that was checked
+    outputs: Arrays  # for that crop
 
 
 class Verifier:
@@ -269,17 +271,18 @@ class Verifier:
         for mirrored in (False, True):
             view = picture.view_of(circle, VERIFIER_MARGIN, direction + NEVER_ZERO, mirrored)
             outputs = yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})
-            scores.append([outputs["present"], outputs["landmark_present"], outputs["right"] * (-1 if mirrored else 1)])
+            sides = np.array([outputs["right"], outputs["points_right"]]) * (-1 if mirrored else 1)
+            scores.append([outputs["present"], outputs["landmark_present"], *sides])
             joints = picture.unproject(view, outputs["joints"])
             circle, direction = Circle.around(joints), knuckle_direction(joints)
             if grasp or not abs(outputs["present"]) < config.decided_logit:
                 break
-        present, landmark_present, right = np.mean(scores, 0).tolist()
+        present, landmark_present, right, points_right = np.mean(scores, 0).tolist()
         rank = present + config.detector_weight * candidate.score + config.grasp_weight * (grasp.score if grasp else 0)
         # The verifier's side counts as far as its landmark network sees a hand at all.
         right *= config.side_weight * float(expit(landmark_present / config.side_temperature))
-        right += located.right if located else 0
-        return Verified(candidate, located, present, landmark_present, joints, circle, rank, right)
+        right += config.joint_head_side_weight * points_right + (located.right if located else 0)
+        return Verified(candidate, located, present, landmark_present, joints, circle, rank, right, view, outputs)
 
     def ranked(self, picture: Picture, candidates: list[Candidate], located: LocatedHand) -> Steps[list[Verified]]:
         """The detector's candidates and the locator's hand, checked side by side. The likeliest comes first."""

@@ -1,7 +1,9 @@
 """What an estimator is asked, and what it finds. Metres, in the camera's frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+
+import numpy as np
 
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
@@ -63,6 +65,17 @@ class ObjectEstimate:
     translation: Floats
     id: int = 1
     evidence: Evidence = field(default_factory=dict)
+
+    @property
+    def centre(self) -> Floats:
+        return np.asarray(self.translation + self.rotation @ self.template.centre)
+
+    def farther(self, factor: float) -> "ObjectEstimate":
+        """Moved along its line of sight. A thing without a name has no known size, and grows to keep its outline."""
+        if self.template.name:
+            return replace(self, translation=self.translation + (factor - 1) * self.centre)
+        grown = replace(self.template, vertices=factor * self.template.vertices)
+        return replace(self, template=grown, translation=factor * self.translation)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from handhold.arrays import Floats
 from handhold.backends import Arrays
-from handhold.bundle.hand_model import HandModel
 from handhold.geometry.vectors import lengths
 from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
 from handhold.pipeline.batching import Steps, ask, together
@@ -164,26 +162,4 @@ class HandFinder:
 
 def joint_confidence(expected_errors: Floats, config: HandConfig) -> Floats:
     """The chance that each joint is right, given the expected size of its error in metres."""
-    return np.asarray(1 - np.exp(-config.right_joint_error / expected_errors.astype(float)))
-
-
-class JointFusion:
-    """Draws a mesh towards the verifier's joints. On real hands in plain view they err less than the hand stage."""
-
-    def __init__(self, hand: HandModel, config: HandConfig) -> None:
-        self._regressor, self._config = hand.regressor.astype(float), config
-        # Inverse-distance weights, so that a vertex follows its nearest joints. The millimetre keeps them finite.
-        nearness = lengths(hand.vertices[:, None] - self._regressor @ hand.vertices + 1e-3) ** -4
-        shares = nearness / nearness.sum(1, keepdims=True)
-        self._spread = shares @ np.linalg.inv(self._regressor @ shares)  # from moves of joints to those of vertices
-
-    def __call__(self, picture: Picture, vertices: Floats, verified: Verified) -> Floats:
-        """`vertices` (778, 3), in the picture's camera, moved across the lines of sight."""
-        config, joints = self._config, self._regressor @ vertices
-        gaps = verified.joints - picture.project(joints)
-        half_gap = config.fusion_half_gap * verified.circle.radius + NEVER_ZERO
-        disagreement = (lengths(gaps).mean() / half_gap) ** config.fusion_gap_power
-        trust = expit(config.fusion_logit_slope * (verified.landmark_present - config.fusion_half_logit))
-        moves = trust * disagreement / (1 + disagreement) * gaps / picture.matrix.diagonal()[:2] * joints[:, 2:]
-        moved: Floats = vertices + self._spread @ np.pad(moves, ((0, 0), (0, 1)))
-        return moved
+    return np.asarray(1 - np.exp(-config.right_joint_error / expected_errors))

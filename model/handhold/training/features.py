@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +37,19 @@ def frozen(encoder: MobileEncoder) -> MobileEncoder:
     copy = with_folded_norms(encoder)
     dtype = torch.bfloat16 if has_bfloat16(copy.mean.device) else torch.float32
     return copy.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def _in_float32(conv: nn.Conv2d, features: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return nn.Conv2d.forward(conv, features.float()).to(features.dtype)
+
+
+def depthwise_in_float32(*modules: nn.Module) -> None:
+    """In bfloat16 a CPU takes 10 to 80 times as long for the gradients of a strided or a learnt 5×5 depthwise layer."""
+    for conv in [part for part in nn.ModuleList(modules).modules() if isinstance(part, nn.Conv2d)]:
+        slow = conv.stride[0] > 1 or (conv.weight.requires_grad and conv.kernel_size[0] > 3)
+        if slow and conv.groups > 1 and not conv.weight.is_cuda:
+            conv.forward = partial(_in_float32, conv)  # type: ignore[method-assign]
 
 
 class FeatureCache:

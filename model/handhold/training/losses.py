@@ -27,6 +27,11 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
+def dice_loss(chances: Tensor, truth: Tensor) -> Tensor:
+    """Of masks (B, H, W). Unlike a loss for each pixel, it counts a small thing as much as a large one."""
+    return 1 - 2 * (chances * truth).sum((1, 2)) / ((chances + truth).sum((1, 2)) + 1)
+
+
 def mesh_losses(vertices: Tensor, truth: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     """For meshes (B, V, 3): how far the edges lean out of the true faces, and the error of their lengths."""
 

@@ -52,8 +52,8 @@ def serve(monkeypatch, fake):
 
 
 def test_each_setting_is_a_flag_and_a_variable(serve):
-    by_flags = serve("--raw-mesh", *(f"--{name.replace('_', '-')}={value}" for name, value in CHANGED.items()))
-    assert by_flags == serve(**CHANGED, raw_mesh="true")
+    by_flags = serve(*(f"--{name.replace('_', '-')}={value}" for name, value in CHANGED.items()))
+    assert by_flags == serve(**CHANGED)
     assert all(getattr(by_flags, name) != field.default for name, field in Settings.model_fields.items())
     assert by_flags.cors_origins == ("https://a.example", "https://b.example")
     assert by_flags.api_key == "secret" and "secret" not in repr(by_flags)

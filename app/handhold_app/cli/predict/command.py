@@ -71,8 +71,7 @@ def predict(
     chosen = {name: flags[name] or default for name, default in defaults.items()}
     if url and chosen != defaults:
         raise HandholdError(
-            "With --url, the server chooses --model, --backend, --device, --precision, --mano and --raw-mesh. "
-            "Leave them out."
+            "With --url, the server chooses --model, --backend, --device, --precision and --mano. Leave them out."
         )
 
     from handhold import Predictor
@@ -112,7 +111,7 @@ def predict(
             batch_size,
             track,
             mesh,
-            (source.info, url, chosen["mano"], chosen["precision"], chosen["raw_mesh"]),
+            (source.info, url, chosen["mano"], chosen["precision"]),
             calibration,
         )
         run.start()

@@ -13,6 +13,7 @@ from handhold.datasets.photos import LABELS_FILE, open_photos
 from handhold.evaluation.ablations.cameras import depth_table, lens_table
 from handhold.evaluation.ablations.framings import GOOD, framings
 from handhold.evaluation.ablations.renders import SEED, fit_grasps, render_frames
+from handhold.evaluation.ablations.shapes import unnamed_surfaces
 from handhold.evaluation.ablations.trial import Told, Trial, table
 from handhold.evaluation.scoring import Scores, column
 from handhold.pipeline.compact import Finish
@@ -123,6 +124,7 @@ def run_ablations(
         "unknown things": render_frames(library, generated[generated.shape >= known][: 5 * each], GRASP),
     }
     yield table("Other renders", {name: served(map(framers[GOOD], frames)) for name, frames in others.items()})
+    yield unnamed_surfaces(served, library, 20 * each)
     yield table(
         "Object", {name: [s for s, f in zip(good, wide, strict=True) if f.object == name] for name in library.names}
     )

@@ -15,3 +15,6 @@ VERIFIER_MARGIN = 1.6  # as MediaPipe's landmark network was trained to see a ha
 # wrist to the knuckles. Offset and direction are in radii.
 HAND_MAP_CHANNELS = 6
 TYPICAL_RADIUS = 28.0  # pixels of the network's input
+
+SHAPE_SIZE, SHAPE_MARGIN = 192, 2.2  # the shape stage's input side in pixels; its half side in radii of the hand
+SHAPE_CELLS = 48  # along each side of its maps

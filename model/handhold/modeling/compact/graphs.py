@@ -8,9 +8,17 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, added_graph, added_weights
+from handhold.geometry.star_shapes import VERTICES
 from handhold.modeling.compact.added_config import TILE_SIZE
 from handhold.modeling.compact.added_heads import TileFeatures, encode
-from handhold.modeling.compact.config import DETECTOR_SIZE, HAND_SIZE, LOCATOR_SIZE, OBJECT_SIZE, VERIFIER_SIZE
+from handhold.modeling.compact.config import (
+    DETECTOR_SIZE,
+    HAND_SIZE,
+    LOCATOR_SIZE,
+    OBJECT_SIZE,
+    SHAPE_SIZE,
+    VERIFIER_SIZE,
+)
 from handhold.modeling.compact.grasp_stage import Pair
 from handhold.modeling.compact.network import (
     AddedNetwork,
@@ -22,6 +30,7 @@ from handhold.modeling.compact.network import (
     load_network,
     load_own_stages,
 )
+from handhold.modeling.compact.shape_stage import Grip, ShapeStage
 from handhold.modeling.layers.rotations import evenly_spread
 
 Named = dict[str, Tensor]
@@ -37,7 +46,16 @@ def _detect(network: DetectionNetwork, inputs: Named) -> Named:
 
 
 def _verify(network: DetectionNetwork, inputs: Named) -> Named:
-    return dict(network.verifier(_image(inputs["image"]))._asdict())
+    verdict, joints = network.verifier(_image(inputs["image"]))
+    return {**verdict._asdict(), **joints._asdict()}
+
+
+def _shape(network: DetectionNetwork, inputs: Named) -> Named:
+    return dict(network.shape(_image(inputs["image"]), inputs["joints"])._asdict())
+
+
+def _refine_surface(network: DetectionNetwork, inputs: Named) -> Named:
+    return dict(zip(("refined_hand", "refined_surface"), network.surface(Grip(**inputs)), strict=True))
 
 
 def _locate(network: CompactNetwork, inputs: Named) -> Named:
@@ -78,7 +96,12 @@ ADDED_GRAPHS: dict[str, Callable[[AddedNetwork, Named], Named]] = {
     "surface": _surface,
     "grasp": _added_grasp,
 }
-DETECTION_GRAPHS: dict[str, Callable[[DetectionNetwork, Named], Named]] = {"detect": _detect, "verify": _verify}
+DETECTION_GRAPHS: dict[str, Callable[[DetectionNetwork, Named], Named]] = {
+    "detect": _detect,
+    "verify": _verify,
+    "shape": _shape,
+    "surface": _refine_surface,
+}
 OBJECT_GRAPHS: dict[str, Callable[[ObjectNetwork, Named], Named]] = {"object": _object, "grasp": _grasp}
 GRAPHS: dict[str, Callable[[CompactNetwork, Named], Named]] = {"locate": _locate, "hand": _hand, **OBJECT_GRAPHS}
 
@@ -108,8 +131,28 @@ def _example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:
 
 def example_crops(batch: int) -> dict[str, Named]:
     """Seeded inputs for each of `DETECTION_GRAPHS`."""
-    generator, sizes = torch.Generator().manual_seed(batch), {"detect": DETECTOR_SIZE, "verify": VERIFIER_SIZE}
-    return {graph: {"image": _example_image(size, batch, generator)} for graph, size in sizes.items()}
+    generator = torch.Generator().manual_seed(batch)
+    image = partial(_example_image, batch=batch, generator=generator)
+
+    def noise(*shape: int) -> Tensor:
+        return torch.randn(batch, *shape, generator=generator)
+
+    ahead, cells = torch.tensor([0, 0, 0.5]), SHAPE_SIZE // 8
+    hand, surface, centre = (ahead + 0.03 * noise(*shape, 3) for shape in [(778,), (VERTICES,), ()])
+    grip = Grip(
+        hand,
+        surface,
+        centre,
+        torch.linspace(0.2, 0.4, batch),
+        noise(ShapeStage.WIDTH, cells, cells),
+        noise(ShapeStage.SUMMARY),
+    )
+    return {
+        "detect": {"image": image(DETECTOR_SIZE)},
+        "verify": {"image": image(VERIFIER_SIZE)},
+        "shape": {"image": image(SHAPE_SIZE), "joints": 0.2 * noise(21, 3)},
+        "surface": grip._asdict(),
+    }
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""The `compact` network: six stages, with crops taken between them."""
+"""The `compact` network: eight stages, with crops taken between them."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from handhold.modeling.compact.grasp_stage import NEIGHBOURS, GraspStage
 from handhold.modeling.compact.hand_stage import HandStage
 from handhold.modeling.compact.locator import Locator
 from handhold.modeling.compact.object_stage import ObjectStage
+from handhold.modeling.compact.shape_stage import ShapeStage, SurfaceStage
 from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.layers.graph import neighbour_table
 from handhold.modeling.weights import read_weights
@@ -62,11 +63,12 @@ class AddedNetwork(nn.Module):
 
 
 class DetectionNetwork(nn.Module):
-    """The stages that find hands. They learn from photographs, apart from the others."""
+    """The stages that find hands and what they hold. They learn from photographs too, and know no object by name."""
 
     def __init__(self) -> None:
         super().__init__()
         self.detector, self.verifier = HandDetector(), HandVerifier()
+        self.shape, self.surface = ShapeStage(), SurfaceStage()
 
 
 _Network = TypeVar("_Network", bound=ObjectNetwork | AddedNetwork)

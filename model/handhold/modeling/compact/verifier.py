@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from handhold.modeling.compact.config import VERIFIER_SIZE
+from handhold.modeling.compact.joint_head import JointHead, Joints
 from handhold.modeling.layers.decoder import dense
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 
@@ -55,12 +56,12 @@ class HandVerifier(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.encoder = MobileEncoder(24, 64)
-        self.head = VerifierHead()
+        self.head, self.joint_head = VerifierHead(), JointHead()
 
-    def forward(self, crop: Tensor) -> Verdict:
+    def forward(self, crop: Tensor) -> tuple[Verdict, Joints]:
         (*_, middle, coarse), pooled = self.encoder(crop)
-        verdict: Verdict = self.head(middle, coarse, pooled)
-        return verdict
+        landmarks = self.head.landmarks(pooled)[:, 2:].unflatten(1, (21, 2))
+        return self.head(middle, coarse, pooled), self.joint_head(middle, coarse, pooled, landmarks)
 
     @torch.no_grad()
     def landmarks(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:

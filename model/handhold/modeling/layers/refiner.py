@@ -58,10 +58,10 @@ class _Branch(nn.Module):
 class Refiner(nn.Module):
     """Gives each hand vertex an offset (B, 778, 3) and each object vertex a vote (B, 1000, 7) on the pose."""
 
-    def __init__(self, hand_inputs: int, object_inputs: int, config: RefinerConfig) -> None:
+    def __init__(self, hand_inputs: int, object_inputs: int, config: RefinerConfig, object_outputs: int = 7) -> None:
         super().__init__()
         self.hand = _Branch(hand_inputs, 3, config)
-        self.object = _Branch(object_inputs, 7, config)
+        self.object = _Branch(object_inputs, object_outputs, config)
 
     def embed(self, hand: Nodes, held: Nodes) -> tuple[Nodes, Nodes]:
         """Both meshes after their first graph block, as the attention sees them."""

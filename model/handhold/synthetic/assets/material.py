@@ -29,7 +29,7 @@ from handhold.synthetic.scenes.rig import RIG_FILE, Rig
 from handhold.synthetic.scenes.shapes import Shapes
 from handhold.synthetic.scenes.textures import SIZE
 
-MADE_UP_SHAPES, HOUSEHOLD_SHAPES = 48, 112
+MADE_UP_SHAPES, HOUSEHOLD_SHAPES = 48, 154
 MOST_FACES = 16_384  # of an everyday shape: all shapes are padded to the largest, which sets the cost of rendering
 LONGEST_HELD = 0.26  # metres; a larger everyday shape is shrunk to this
 
@@ -73,6 +73,10 @@ _HOUSEHOLD = {
     "phone": _Kind(12, 12, (0.008, 0.055, 0.09), (0.02, 0.12, 0.19)),
     "fruit": _Kind(2, 2.2, (0.045, 0.045, 0.045), (0.11, 0.11, 0.11)),
     "tool": _Kind(2, 8, (0.009, 0.009, 0.12), (0.04, 0.04, 0.28)),
+    "pen": _Kind(2, 12, (0.008, 0.008, 0.12), (0.014, 0.014, 0.2)),
+    "pole": _Kind(2, 12, (0.015, 0.015, 0.25), (0.055, 0.055, 0.45)),
+    "book": _Kind(12, 12, (0.006, 0.12, 0.17), (0.05, 0.24, 0.32)),
+    "dish": _Kind(2, 4, (0.12, 0.12, 0.012), (0.28, 0.28, 0.08), flare=0.2),
 }
 
 

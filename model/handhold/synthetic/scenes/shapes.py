@@ -30,3 +30,8 @@ class Shapes:
         np.savez_compressed(
             path, **{n: (t.half() if t.is_floating_point() else t.int()).numpy() for n, t in tensors.items()}
         )
+
+
+def is_for_testing(shape: int, known: int) -> bool:
+    """The shape stage never sees the first `known` shapes, which are the known objects, nor every 16th of the rest."""
+    return shape < known or (shape - known) % 16 == 0

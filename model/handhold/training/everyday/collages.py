@@ -33,12 +33,17 @@ CUT_OUT_REACH = (1.6, 3.2)  # radii from a hand's centre at which its arm and it
 LEAST_SHOWN = 0.12  # of its squared radius; a hand that shows less is doubtful
 
 
+def source_weights(paths: Sequence[Path]) -> Floats:
+    """A large source repeats one person and one room, so sources weigh by the root of their size."""
+    sizes = Counter(path.parent for path in paths)
+    return np.array([sizes[path.parent] ** -0.5 for path in paths])
+
+
 class Pool:
-    """Draws pictures. A large source repeats one person and one room, so sources weigh by the root of their size."""
+    """Draws pictures by `source_weights`."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        sizes = Counter(path.parent for path in paths)
-        self.paths, self._steps = paths, np.cumsum([sizes[path.parent] ** -0.5 for path in paths])
+        self.paths, self._steps = paths, np.cumsum(source_weights(paths))
 
     def __len__(self) -> int:
         return len(self.paths)

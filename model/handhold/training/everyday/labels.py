@@ -4,7 +4,7 @@ The folder holds one file for each picture, in a subfolder named after its sourc
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import cv2
@@ -14,9 +14,11 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from handhold.arrays import Floats, Pixels
+from handhold.arrays import Floats, Ints, Pixels
+from handhold.cameras import assumed_intrinsics
 from handhold.pipeline.crops import Circle, Picture, knuckle_direction
 from handhold.synthetic.scenes import parts as scene_parts
+from handhold.synthetic.scenes.chance import log_uniform
 from handhold.synthetic.scenes.layout import BARE, GRASP, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.render import Scenes, render
@@ -28,9 +30,11 @@ MIDDLE = 0.7  # radii each way: the square inside a circle
 CORNER = np.full(2, -0.5)  # a picture's top left corner, since pixels have their centres at whole numbers
 NO_JOINTS = np.full((21, 2), np.nan)
 RENDERS = "renders"  # the source of rendered scenes
-RENDER_SIZE, RENDER_CHUNK = 256, 8  # pixels; scenes rendered at once
+RENDER_SIZE, RENDER_CHUNK = 288, 8  # pixels; scenes rendered at once
 VARIETY = 1024
 RENDER_MIX = (0.68, 0.06, 0.2, 0.06)  # grasps, reaching hands, bare hands, things alone
+KNOWN_WEIGHT = 0.2  # of a known object's grasps, beside 1 for the others, from which alone shapes are learnt
+WIDEST = 1.5  # times the usual field of view, so that the shape stage's wide crop is not mostly padding
 LEAST_VISIBLE = 0.004  # share of a scene; a hand that shows less is doubtful
 
 
@@ -68,14 +72,35 @@ class HandLabel:
 
 
 @dataclass(frozen=True)
+class SceneTruth:
+    """What a render knows beyond its pixels, in metres in the camera's frame. See `render.Scenes`."""
+
+    tan: Floats  # (1,)
+    kind: Ints  # (1,)
+    joints: Floats  # (21, 3)
+    vertices: Floats  # (778, 3)
+    shape: Ints  # (1,) of the handled thing, whose pose follows
+    rotation: Floats  # (3, 3)
+    translation: Floats  # (3,)
+
+
+@dataclass(frozen=True)
 class LabelledPicture:
     pixels: Pixels  # (H, W, 3)
     parts: Pixels  # (H, W)
     hands: list[HandLabel]
+    truth: SceneTruth | None = None  # of a render as it was rendered
 
     @property
     def size(self) -> Floats:
         return np.array(self.parts.shape[::-1], float)
+
+    @property
+    def intrinsics(self) -> tuple[float, float, float, float]:
+        """A render's own, or those that serving would guess."""
+        height, width = self.parts.shape
+        fx, fy, cx, cy = assumed_intrinsics(width, height)
+        return (focal := width / 2 / float(self.truth.tan[0]), focal, cx, cy) if self.truth else (fx, fy, cx, cy)
 
     def warped_pixels(self, matrix: Floats, width: int, height: int) -> Pixels:
         """Resampled as serving resamples: to a camera of unit intrinsics, `matrix` (2, 3) is just another camera's."""
@@ -109,6 +134,7 @@ class LabelledPicture:
     def save(self, path: Path) -> None:
         rows = [[*h.circle.centre, h.circle.radius, *h.direction, h.right, *h.joints.ravel()] for h in self.hands]
         arrays = {"pixels": self.pixels, "parts": self.parts, "hands": np.array(rows, np.float32).reshape(-1, 48)}
+        arrays |= vars(self.truth) if self.truth else {}
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path.with_suffix(".partial"))
         path.with_suffix(".partial").replace(path)
@@ -120,7 +146,8 @@ class LabelledPicture:
             HandLabel(Circle(row[:2], float(row[2])), row[3:5], row[6:].reshape(21, 2), float(row[5]))
             for row in arrays["hands"].astype(float)
         ]
-        return LabelledPicture(arrays["pixels"], arrays["parts"], hands)
+        truth = SceneTruth(*(arrays[field.name] for field in fields(SceneTruth))) if "tan" in arrays else None
+        return LabelledPicture(arrays["pixels"], arrays["parts"], hands, truth)
 
 
 def similarity(source: Floats, target: Floats, scale: float, angle: float = 0.0, mirrored: bool = False) -> Floats:
@@ -147,7 +174,10 @@ def labelled_scene(scene: Scenes) -> LabelledPicture:
     meanings[scene_parts.FIRST_THING] = HELD if scene.kind == GRASP else BACKGROUND
     joints = (on_plane(scene.joints) / scene.tan + 1) * scene.image.shape[-1] / 2 - 0.5
     hands = [HandLabel.of_joints(joints.cpu().numpy(), float(~scene.left))] if visible else []
-    return LabelledPicture(scene.image.permute(1, 2, 0).cpu().numpy(), meanings[scene.labels[0].cpu().numpy()], hands)
+    known = scene.tan[None], scene.kind[None], scene.joints, scene.vertices
+    handled = scene.shape[:1], scene.rotation[0], scene.translation[0]
+    pixels, parts, *truth = (t.cpu().numpy() for t in (scene.image.permute(1, 2, 0), scene.labels[0], *known, *handled))
+    return LabelledPicture(pixels, meanings[parts], hands, SceneTruth(*truth))
 
 
 def cache_renders(material: Path, count: int, folder: Path, device: torch.device) -> None:
@@ -157,8 +187,14 @@ def cache_renders(material: Path, count: int, folder: Path, device: torch.device
         return
     torch.manual_seed(paths.index(missing[0]))
     library = Library(material, device, min(VARIETY, 8 + count), paths.index(missing[0]))
+    weights = torch.where(library.grasps.shape < len(library.names), KNOWN_WEIGHT, 1.0)
     for start in tqdm(range(0, len(missing), RENDER_CHUNK), "renders", mininterval=10):
-        scenes = render(library, lay_out(library, RENDER_CHUNK, RENDER_MIX), RENDER_SIZE)
+        grasps = library.grasps[torch.multinomial(weights, RENDER_CHUNK, replacement=True)]
+        layout, widening = (
+            lay_out(library, RENDER_CHUNK, RENDER_MIX, grasps),
+            log_uniform(1, WIDEST, (RENDER_CHUNK,), device),
+        )
+        scenes = render(library, replace(layout, tan=layout.tan * widening), RENDER_SIZE)
         for row, path in enumerate(missing[start : start + RENDER_CHUNK]):
             labelled_scene(scenes[row]).save(path)
 
