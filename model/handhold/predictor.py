@@ -88,7 +88,7 @@ class Predictor:
         self._fit_depth = DepthFit(self._hand, self.config)
         self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
-        if spec.needs_guide:
+        if spec.full_network:
             guide = Bundle.open(shipped_folder())
             guide_backend = open_backend(guide, self.backend, self.device, self.precision)
             self._backend = JoinedBackend(self._backend, bundle.graphs, guide_backend)

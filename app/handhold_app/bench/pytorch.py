@@ -45,7 +45,7 @@ def untrained_network() -> PaperNetwork:
 
 
 def _check_is_paper(bundle: Bundle) -> None:
-    if not model_spec(bundle.manifest.name).needs_guide:
+    if not model_spec(bundle.manifest.name).full_network:
         raise ModelError(f"{bundle.folder} is not the paper's model. Give a folder that `handhold import` wrote.")
 
 
@@ -88,7 +88,7 @@ def imported(bundle: Bundle, images: Sequence[Path]) -> Iterator[str]:
 
 def _checked_entries(bundle: Bundle, precision: str, device: str, images: Sequence[Path]) -> dict[str, Contestant]:
     backend = open_backend(bundle, "onnx", device, precision)
-    predictor, paper = Predictor(bundle.folder, backend), model_spec(bundle.manifest.name).needs_guide
+    predictor, paper = Predictor(bundle.folder, backend), model_spec(bundle.manifest.name).full_network
     options, crops = told_everything(predictor) if paper else {}, [read_crop(path) for path in images]
     exact = Predictor(bundle.folder, "onnx", "cpu")
     # One by one and together: every batch size, with other images each time, as a stale buffer would not survive.
@@ -122,7 +122,7 @@ def gpu(bundle: Bundle, images: Sequence[Path], device: str = "cuda") -> Iterato
     for precision in [precision for precision in bundle.precisions if precision in LIMITS]:
         entries |= _checked_entries(bundle, precision, device, list(dict.fromkeys(images))[:CHECKED_IMAGES])
         yield f"{precision} on {device} gives the CPU's joints within {LIMITS[precision]} mm, at the median."
-    if model_spec(bundle.manifest.name).needs_guide:
+    if model_spec(bundle.manifest.name).full_network:
         entries = {"The network alone, eager PyTorch": eager(network_of(bundle), device)} | entries
     yield race(entries, images)
 

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.modeling.registry import model_spec
 from handhold_app.engine.logs import show_steps
 
 Material = Annotated[Path, Option(help="What `handhold build-material` wrote.")]
@@ -65,12 +66,13 @@ def train(
     common |= {"variety": variety, "seed": seed, "device": device, "save_seconds": save_seconds}
     common["averaged_share"] = average
     by_epochs: dict[str, Any] = {"mano": mano, "scenes": scenes, "epochs": epochs, "overfit": overfit, "width": width}
-    if config == "paper" or data:
+    full_network = model_spec(config).full_network
+    if full_network or data:
         _refuse(
             {"minutes": minutes < float("inf"), "meshes": meshes, "ablation": ablation, "hand-only": hand_only},
             "Not for a run by epochs.",
         )
-        _refuse({"width": width and (config != "paper" or start_from)}, "Only for a new paper network.")
+        _refuse({"width": width and (not full_network or start_from)}, "Only for a new paper network.")
         by_epochs["batch_size"] = batch_size
         chosen = {name: value for name, value in by_epochs.items() if value is not None}
         plan = recipes.EpochPlan(config=config, data=tuple(data or ()), steps=steps, **common, **chosen)

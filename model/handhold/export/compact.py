@@ -20,6 +20,7 @@ from handhold.export.onnx_graphs import write_graphs
 from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_crops, example_inputs
 from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, load_detection, load_network
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
+from handhold.modeling.registry import COMPACT
 from handhold.modeling.weights import packed
 from handhold.pipeline.config import PipelineConfig
 from handhold.training import checkpoint
@@ -36,7 +37,7 @@ def export(run: Path, meshes: Path, output: Path) -> float:
     if is_paper_state(state):
         hand, templates = HandModel.load(meshes / HAND_FILE), list(load_templates(meshes / OBJECTS_FILE).values())
         return write_bundle(load_paper_network(run / WEIGHTS_FILE), hand, templates, progress, output)
-    with staged_bundle(output, "compact", progress.samples) as folder:
+    with staged_bundle(output, COMPACT.name, progress.samples) as folder:
         kept = {
             name: value for name, value in state.items() if name.startswith("network.") or not name.endswith(GEOMETRY)
         }

@@ -13,7 +13,7 @@ from handhold.modeling.paper.config import PAPER, RELEASED
 class ModelSpec:
     name: str  # as a bundle's manifest has it
     module: str  # whose `load_graphs(bundle)` gives its PyTorch networks, and a function for each graph
-    needs_guide: bool = False  # it must be given the side, object, crop and depth; the shipped model guesses them
+    full_network: bool = False  # the paper's: it is trained by epochs, and the shipped model finds its crop and depth
     mano_topology: bool = False  # its bundle's hand has MANO's own faces
     raw_mesh: bool = False  # its own vertices are served, as published results need, and not the rig fitted to them
     extensible: bool = False  # objects can be added to it, and its detection stages trained again
@@ -24,9 +24,9 @@ MODELS = {
     spec.name: spec
     for spec in (
         COMPACT,
-        ModelSpec(PAPER.name, "handhold.modeling.paper.network", needs_guide=True, raw_mesh=True),
+        ModelSpec(PAPER.name, "handhold.modeling.paper.network", full_network=True, raw_mesh=True),
         ModelSpec(
-            RELEASED.name, "handhold.modeling.paper.network", needs_guide=True, mano_topology=True, raw_mesh=True
+            RELEASED.name, "handhold.modeling.paper.network", full_network=True, mano_topology=True, raw_mesh=True
         ),
     )
 }

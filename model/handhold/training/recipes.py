@@ -4,7 +4,6 @@ import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import torch
 from torch import distributed
@@ -18,6 +17,7 @@ from handhold.mano import ManoModel
 from handhold.modeling.compact.network import CompactNetwork, load_network
 from handhold.modeling.paper.config import FULL_WIDTH
 from handhold.modeling.paper.network import load_paper_network
+from handhold.modeling.registry import COMPACT, model_spec
 from handhold.synthetic.scenes.layout import MIX
 from handhold.synthetic.scenes.library import Library
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
@@ -70,7 +70,7 @@ class ScenePlan(Plan):
 
 @dataclass(frozen=True, kw_only=True)
 class EpochPlan(Plan):
-    config: Literal["paper", "compact"]
+    config: str  # a name in the registry
     data: tuple[Path, ...] = ()
     mano: Path | None = None
     scenes: int | None = None  # fresh ones in each epoch; by default only when there is no `data`
@@ -94,13 +94,13 @@ def _run(
 def _compact_model(plan: ScenePlan) -> tuple[CompactLosses, int, Library, HandModel, dict[str, Template]]:
     """The network with the weights of `plan.start_from`, the samples that those have seen, the scenes and meshes."""
     if plan.start_from and not plan.resumes:
-        starting_weights(plan.start_from, "compact")  # refuse another network before its meshes are taken
+        starting_weights(plan.start_from, COMPACT.name)  # refuse another network before its meshes are taken
     torch.manual_seed(plan.seed)
     library = plan.library()
     origin = plan.output if plan.resumes else plan.start_from or shipped_folder()
     hand, templates = load_meshes(plan.meshes or meshes_folder(origin), library.names)
     if plan.resumes:
-        state, _ = starting_weights(plan.output, "compact", CHECKPOINT_FILE)
+        state, _ = starting_weights(plan.output, COMPACT.name, CHECKPOINT_FILE)
         check_meshes(plan.output, state, hand, list(templates.values()))
     model = with_losses(CompactNetwork(len(templates)), hand, list(templates.values()), library, plan.ablation)
     samples = start_from(plan.start_from, model).samples if plan.start_from and not plan.resumes else 0
@@ -146,7 +146,8 @@ def _compact_trainer(
 
 
 def _by_epochs(plan: EpochPlan) -> Progress:
-    paper, origin, (rank, processes) = plan.config == "paper", plan.start_from or shipped_folder(), rank_and_processes()
+    paper, origin = model_spec(plan.config).full_network, plan.start_from or shipped_folder()
+    rank, processes = rank_and_processes()
     new = paper and not plan.start_from
     samples = 0 if new else starting_weights(origin, plan.config)[1].samples
     hand, templates = load_meshes(meshes_folder(origin))
@@ -174,7 +175,7 @@ def train_by_epochs(plan: EpochPlan) -> Progress:
     """Train the paper's network, or fine-tune the compact one, on data sets and fresh scenes."""
     if not distributed.is_torchelastic_launched():
         return _by_epochs(plan)
-    if plan.config != "paper":
+    if not model_spec(plan.config).full_network:
         raise ModelError("Only the paper configuration trains under torchrun. Run this one in a single process.")
     if plan.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

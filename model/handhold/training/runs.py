@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from handhold.bundle.templates import Template, load_templates, save_templates
 from handhold.errors import ModelError
 from handhold.modeling.compact.network import GEOMETRY
 from handhold.modeling.paper.network import is_paper_state
+from handhold.modeling.registry import COMPACT, model_spec
 from handhold.training import checkpoint
 from handhold.training.checkpoint import Progress
 
@@ -22,19 +22,17 @@ MESH_TOLERANCE = 1e-5  # metres, and the joint regressor's weights
 _log = logging.getLogger(__name__)
 
 
-def starting_weights(
-    folder: Path, config: Literal["compact", "paper"], file: str = WEIGHTS_FILE
-) -> tuple[dict[str, Tensor], Progress]:
+def starting_weights(folder: Path, config: str, file: str = WEIGHTS_FILE) -> tuple[dict[str, Tensor], Progress]:
     """The weights of a bundle or run, which must be of the network that is to be trained."""
     state, progress = checkpoint.load(folder / file)
-    if is_paper_state(state) != (config == "paper"):
+    if is_paper_state(state) != model_spec(config).full_network:
         raise ModelError(f"The weights in {folder} are not of the {config} network. Change --config.")
     return state, progress
 
 
 def start_from(folder: Path, model: nn.Module) -> Progress:
     """Load the learnt tensors of a compact network. Layers that `folder` lacks keep their values, with a warning."""
-    saved, earlier = starting_weights(folder, "compact")
+    saved, earlier = starting_weights(folder, COMPACT.name)
     ours = {name: value for name, value in model.state_dict().items() if not name.endswith(GEOMETRY)}
     shared = {name: saved[name] for name in ours if name in saved}
     if not shared:
