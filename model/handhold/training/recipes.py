@@ -18,11 +18,10 @@ from handhold.modeling.compact.network import CompactNetwork, load_network
 from handhold.modeling.paper.config import FULL_WIDTH
 from handhold.modeling.paper.network import load_paper_network
 from handhold.modeling.registry import COMPACT, model_spec
-from handhold.synthetic.scenes.layout import MIX
 from handhold.synthetic.scenes.library import Library
 from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.compact.batches import FrameBatches, SceneBatches
-from handhold.training.compact.fine_tuning import FineTuner, FineTuning
+from handhold.training.compact.fine_tuning import HandFineTuner
 from handhold.training.compact.losses import CompactLosses, with_losses
 from handhold.training.compact.trainer import CompactTrainer, load_pretrained
 from handhold.training.frames import Meshes, Source
@@ -34,9 +33,6 @@ from handhold.training.runs import check_meshes, keep_meshes, load_meshes, start
 LONGEST_WARM_UP, WARM_UP_SHARE = 150, 0.1  # steps; of a shorter run's steps
 SCENES_ALONE = 50_000  # in an epoch, when there is no data set
 DATA_RATE = 0.1  # for the compact network on data sets, of the rate that trains it from the start
-HAND_TUNING = FineTuning(
-    "hand", MIX, 6, frozen=4, rate=0.16, refinement_rate=0.16, refinement_from=0.55, new_norms=False
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +116,7 @@ def train_on_scenes(plan: ScenePlan) -> Progress:
 def fine_tune_hand(plan: ScenePlan) -> Progress:
     """Adapt the hand's heads and the refinement of `plan.start_from` to today's scenes, for `plan.minutes`."""
     model, samples, library, hand, templates = _compact_model(plan)
-    trainer = FineTuner(model, library, HAND_TUNING, plan.rate)
+    trainer = HandFineTuner(model, library, plan.rate)
     return _run(plan, trainer, Schedule(minutes=plan.minutes), samples, hand, templates)
 
 

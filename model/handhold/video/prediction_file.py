@@ -4,9 +4,9 @@ import io
 import pickle
 import struct
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import IO, Any, Self, overload
 
 import numpy as np
 
@@ -56,9 +56,7 @@ class PredictionFile(Sequence[Prediction]):
 
     def append(self, prediction: Prediction) -> None:
         record = io.BytesIO()
-        pickler = pickle.Pickler(record, pickle.HIGHEST_PROTOCOL)
-        pickler.persistent_id = self._faces_offset  # type: ignore[method-assign]
-        pickler.dump(prediction)
+        _Pickler(record, self._faces_offset).dump(prediction)
         self._write(len(self), record.getvalue())
 
     def extend(self, predictions: Iterable[Prediction]) -> None:
@@ -108,3 +106,14 @@ class _ResultUnpickler(pickle.Unpickler):
         if not (is_result or (module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES)):
             raise pickle.UnpicklingError(f"{module}.{name} is no part of a prediction")
         return super().find_class(module, name)
+
+
+class _Pickler(pickle.Pickler):
+    """Writes an object as the offset that `offset_of` gives it, if that is not None."""
+
+    def __init__(self, file: IO[bytes], offset_of: Callable[[object], int | None]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._offset_of = offset_of
+
+    def persistent_id(self, value: object) -> int | None:
+        return self._offset_of(value)
