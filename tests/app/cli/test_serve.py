@@ -108,7 +108,7 @@ def test_schemathesis_finds_no_crash_and_no_answer_outside_the_schema(server, tm
     options = ["--checks", checks, "--max-examples", "15", "--seed", "0", "--suppress-health-check", "all"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", str(server.base_url.join("/openapi.json")), *options]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and "Tested: 6" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "Tested: 7" in result.stdout, result.stdout + result.stderr
 
 
 def refuses_to_start(*arguments):
