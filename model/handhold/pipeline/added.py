@@ -139,7 +139,7 @@ class AddedFinder:
         runs = (ask(added_graph("search", thing.added), tile) for thing in things for tile in tiles)
         answers, proposals = iter((yield from together(*runs))), []
         for thing in things:
-            votes = [np.empty((0, 4))]
+            votes: list[Floats] = [np.empty((0, 4))]
             for window in windows:
                 corner, scale = window.centre - window.radius, 2 * window.radius / TILE_SIZE
                 votes.append(read_votes(next(answers)["votes"], CELL_STRIDE, least, corner, scale))

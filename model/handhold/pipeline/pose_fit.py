@@ -40,10 +40,10 @@ class Pose:
     centre: Floats  # (3,) in radii
 
 
-def _sample(image: Floats, places: Floats) -> Floats:
+def _sample(image: Floats | Pixels, places: Floats) -> Floats:
     """The values (A, B, ...) of a square `image` at `places` (A, B, 2). Outside it they are 0."""
     pixels = ((places + 1) * (len(image) / 2) - 0.5).astype(np.float32)
-    return np.asarray(cv2.remap(image, pixels, None, cv2.INTER_LINEAR))  # type: ignore[call-overload]
+    return np.asarray(cv2.remap(image, pixels, None, cv2.INTER_LINEAR))
 
 
 def _cell_of(places: Floats) -> Ints:
@@ -170,7 +170,7 @@ class PoseFit:
     @cached_property
     def _damping(self) -> Floats:
         config = self._config
-        return np.array([config.turn_step] * 3 + [config.shift_step] * 3 + [config.patch_scale_error]) ** -2.0
+        return np.power([config.turn_step] * 3 + [config.shift_step] * 3 + [config.patch_scale_error], -2.0)
 
     def _bounded(self, centre: Floats) -> Floats:
         """At a distance that suits the crop. The head has seen no other, and a fit to nothing would run away."""

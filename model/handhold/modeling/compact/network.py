@@ -77,8 +77,8 @@ _Network = TypeVar("_Network", bound=ObjectNetwork | AddedNetwork)
 def _load(kind: type[_Network], weights: Path) -> _Network:
     state = read_weights(weights)
     network = kind(len(state["grasp.templates"]))
-    network.load_state_dict(state)
-    return network.eval()
+    network.eval().load_state_dict(state)
+    return network
 
 
 def load_network(weights: Path) -> CompactNetwork:

@@ -45,7 +45,7 @@ from handhold.training.loop import Schedule
 REPORT_FILE = "report.md"
 WORK_FOLDER, RECIPE_FILE = "unfinished", "recipe.json"  # in the output folder, until the run is over
 STEPS, CROPS = 1500, 16_384  # of training, and to train on, unless the user gives a time
-CROPS_A_MINUTE, MOST_CROPS = 3000, 32_768  # if the user does; with its tiles, a crop takes 100 kB of disk
+CROPS_A_MINUTE, MOST_CROPS = 3000, 32_768  # if the user does; with its tiles, a crop takes 90 kB of disk
 WARM_UP_STEPS, SAVE_SECONDS = 30, 20
 
 _log = logging.getLogger(__name__)

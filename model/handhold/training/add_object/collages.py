@@ -15,6 +15,7 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats, Pixels
+from handhold.backends import Arrays
 from handhold.bundle.templates import Template
 from handhold.images import load_image
 from handhold.modeling.compact.added_config import CELL_STRIDE, CROP_MARGIN, MASK_SIZE, SEARCHED_RADII, TILE_SIZE
@@ -125,34 +126,35 @@ class Collager:
         for hand, depths in _draw_hands(rng, variety // 3) * 3:
             tone = np.array(TONES[rng.integers(len(TONES))]) / 255 * np.exp(rng.normal(0, 0.04, 3))
             layer = lit(rng, hand, tone**GAMMA)
-            self._hands.append((layer, layer * hand.image(depths < rng.uniform(-0.1, 0.2))))
+            near = hand.image((depths < rng.uniform(-0.1, 0.2)).astype(np.float32))
+            self._hands.append((layer, np.multiply(layer, near)))
 
-    def crop(self, rng: Generator) -> dict[str, Floats]:
+    def crop(self, rng: Generator) -> Arrays:
         """As the surface head sees the object: roughly centred, and roughly filling the crop."""
         radius = TILE_SIZE / 2 / CROP_MARGIN * np.exp(rng.normal(0, rng.choice([0.06, 0.17])))
         place = _near(rng, np.full(2, _TILE_MIDDLE), rng.choice([0.04, 0.14]) * radius, radius)
         return self._compose(rng, [place], _log_uniform(rng, 0.35, 1.4))
 
-    def tile(self, rng: Generator) -> dict[str, Floats]:
+    def tile(self, rng: Generator) -> Arrays:
         """As the search head sees it: anywhere, at any size, and several times if it is small."""
         radius = _log_uniform(rng, *SEARCHED_RADII)
-        centres = rng.uniform(0, TILE_SIZE, (1 + rng.integers(TILE_SIZE / 2 // radius + 1), 2))
+        centres = rng.uniform(0, TILE_SIZE, (1 + rng.integers(int(TILE_SIZE / 2 / radius) + 1), 2))
         places = [_near(rng, centre, 0, radius * rng.uniform(0.85, 1.2)) for centre in centres]
         return self._compose(rng, places, _log_uniform(rng, 0.55, 1.8))
 
-    def _compose(self, rng: Generator, places: list[Placement], detail: float) -> dict[str, Floats]:
+    def _compose(self, rng: Generator, places: list[Placement], detail: float) -> Arrays:
         """The image as bytes, and its labels. `detail` is the camera's pixels for each of the collage's."""
         size, empty = (TILE_SIZE, TILE_SIZE), rng.random() < EMPTY_SHARE
         collage = Collage(
             self._background(rng), np.zeros(size, np.float32), np.zeros((3, CELLS, CELLS)), np.zeros((CELLS, CELLS, 4))
         )
-        for _ in range(rng.integers(1 + 1.5 * TILE_SIZE // places[0].radius)):
+        for _ in range(rng.integers(1 + int(1.5 * TILE_SIZE / places[0].radius))):
             anywhere = _near(rng, rng.uniform(0, TILE_SIZE, 2), 0, places[0].radius * _log_uniform(rng, 0.5, 1.8))
             collage.cover(anywhere.warp(self._thing(rng, decoy_share=0.15 if len(places) == 1 else 0.3)))
         for place in places:
             self._add(rng, collage, place, empty)
         masks = cv2.resize(cv2.merge([collage.silhouette, collage.image[..., 3]]), (MASK_SIZE, MASK_SIZE))
-        image = _photographed(rng, cv2.cvtColor(collage.image, cv2.COLOR_RGBA2RGB), detail)
+        image = _photographed(rng, np.asarray(cv2.cvtColor(collage.image, cv2.COLOR_RGBA2RGB)), detail)
         if rng.random() < BOXED_SHARE:
             _cut_to_box(rng, image, collage.silhouette)
         return {
@@ -216,7 +218,7 @@ class Collager:
         sources = self._backgrounds[rng.integers(2)]
         source, angle = sources[rng.integers(len(sources))], rng.uniform(0, 360)
         centre = rng.uniform(0, source.shape[1::-1])
-        matrix = cv2.getRotationMatrix2D(centre.tolist(), angle, _log_uniform(rng, 0.45, 1.5))
+        matrix = np.asarray(cv2.getRotationMatrix2D(centre.tolist(), angle, _log_uniform(rng, 0.45, 1.5)), float)
         matrix[:, 2] += side / 2 - centre
         piece = cv2.warpAffine(source, matrix, (side, side), borderMode=cv2.BORDER_REFLECT).astype(np.float32)
         mixing = np.eye(3)[rng.permutation(3)] if rng.random() < 0.5 else np.eye(3)

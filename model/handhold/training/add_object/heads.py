@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, cross_entropy, dropout2d
 
 from handhold.arrays import Floats
+from handhold.backends import Arrays
 from handhold.modeling.compact.added_config import MASK_SIZE
 from handhold.modeling.compact.added_heads import AddedHeads, TileFeatures, encode
 from handhold.modeling.layers.mobile import MobileEncoder
@@ -28,9 +29,7 @@ RATE = 1.5  # of the optimizer's own; such small heads bear more
 
 
 @torch.no_grad()
-def _samples(
-    encoder: MobileEncoder, compose: Callable[[Generator], dict[str, Floats]], rng: Generator, count: int
-) -> Samples:
+def _samples(encoder: MobileEncoder, compose: Callable[[Generator], Arrays], rng: Generator, count: int) -> Samples:
     collages = [compose(rng) for _ in range(count)]
     batch = {name: torch.from_numpy(np.stack([collage[name] for collage in collages])) for name in collages[0]}
     features = encode(encoder, (batch["image"].permute(0, 3, 1, 2) / 255).to(encoder.mean))
