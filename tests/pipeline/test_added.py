@@ -53,7 +53,7 @@ def exact_heads(tile, views):
     if shown.sum() > 5:
         affine = np.linalg.lstsq(np.c_[points, np.ones(256)][shown], CELLS[shown])[0]
         radius = np.linalg.norm(affine[:3]) / 2**0.5
-        votes[0, shown], votes[3] = shown.sum() / 10, np.log(radius / TYPICAL_RADIUS)
+        votes[0, shown], votes[3] = shown.sum() / 2, np.log(radius / TYPICAL_RADIUS)
         votes[1:3] = ((affine[3] - CELLS) / radius).T
     return {
         "present": np.array(9.0 if shown.any() else -9.0),
