@@ -119,4 +119,5 @@ def _has_aspect(size: tuple[int, int], aspect: float) -> bool:
 def _number(photo: Photo, tag: int) -> float:
     """A tag's positive value. As in EXIF itself, 0 stands for unknown."""
     value = photo.exif.get(tag)
-    return float(value) if isinstance(value, Real) and 0 < float(value) < math.inf else 0.0
+    # Compared as it is: older releases of Pillow cannot make a float of the fraction 0/0.
+    return float(value) if isinstance(value, Real) and value < math.inf and float(value) > 0 else 0.0

@@ -19,8 +19,8 @@ from handhold.export.editor import attributes
 from handhold.export.onnx_graphs import write_graph
 from handhold.export.quantization import quantize_bundle
 from handhold.images import load_image
+from handhold.modeling import checkpoint
 from handhold.modeling.layers.mobile import InvertedResidual
-from handhold.training import checkpoint
 from handhold_app.cli import app
 from support.example import EXAMPLE
 

@@ -13,8 +13,8 @@ from PIL import Image
 from handhold import InputError, Predictor
 from handhold.backends import WatchedBackend
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
+from handhold.modeling import checkpoint
 from handhold.pipeline.hand import HandFinder
-from handhold.training import checkpoint
 from support import ROOT
 from support.example import IMAGE, PLACES, SIDE, TRUTH
 from support.serving import encode

@@ -13,6 +13,7 @@ from handhold.attention import AttentionProbe
 from handhold.backends import open_backend
 from handhold.bundle.manifest import Bundle, added_weights, shipped_folder
 from handhold.images import load_image
+from handhold.modeling import checkpoint
 from handhold.modeling.compact.network import load_added
 from handhold.pipeline.batching import run_together
 from handhold.pipeline.compact import CompactEstimator
@@ -20,7 +21,6 @@ from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.estimates import Hints
 from handhold.synthetic.assets.objects import make_template
-from handhold.training import checkpoint
 from handhold.training.add_object import bundles
 from handhold.training.add_object.bundles import REPORT_FILE, WORK_FOLDER, Addition, add_object
 from handhold_app.cli import app
@@ -101,5 +101,5 @@ def test_an_object_with_its_own_stage_overrules_a_sure_ycb_name_only_with_good_r
     backend = SimpleNamespace(run=lambda requests: [answer(*request) for request in requests])
     picture = Picture(load_image(EXAMPLE), (600, 600, 191.5, 191.5))
     estimator = CompactEstimator(HAND, templates, load_config(Bundle.open(shipped_folder())), added=1)
-    held = run_together(backend, [estimator.estimate(picture, Hints())])[0][0].object
+    held = run_together(backend, [estimator.estimate(picture, Hints(unnamed_objects=False))])[0][0].object
     assert (held and held.template.name) == named

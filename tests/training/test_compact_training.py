@@ -10,14 +10,13 @@ from safetensors.torch import load_file
 from handhold import ModelError, Predictor
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.compact import export
+from handhold.modeling import checkpoint
 from handhold.modeling.compact.network import GEOMETRY, load_network
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
 from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.modeling.weights import LEAST_PACKED
 from handhold.synthetic.scenes.library import Library
-from handhold.synthetic.scenes.raster import cell_places
-from handhold.training import checkpoint
-from handhold.training.augmentation import on_plane
+from handhold.synthetic.scenes.raster import cell_places, on_plane
 from handhold.training.compact import batches
 from handhold.training.compact.batches import ScenePool
 from handhold.training.compact.losses import CompactLosses

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
-from handhold.training import checkpoint
-from handhold.training.checkpoint import CHECKPOINT_FILE
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import CHECKPOINT_FILE
 from handhold.training.paper.trainer import new_network
 from support.commands import handhold, log_of
 from support.dataset_trees import HAND, TEMPLATES

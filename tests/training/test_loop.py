@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 
 from handhold import ModelError
 from handhold.bundle.manifest import WEIGHTS_FILE
-from handhold.training import checkpoint, loop
-from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import CHECKPOINT_FILE, Progress
+from handhold.training import loop
 from handhold.training.loop import RunFiles, Schedule, Trainer, TrainingLoop, fit, step_decay
 from handhold.training.optimizer import Muon
 from support.commands import log_of

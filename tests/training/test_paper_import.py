@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 from handhold import ModelError, Predictor
 from handhold.attention import AttentionProbe
 from handhold.bundle.manifest import WEIGHTS_FILE
-from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.crops import Picture
 from handhold.pipeline.paper import crop_matrix, squared
@@ -133,13 +132,6 @@ def test_answers_over_http_are_the_authors(bundle, predictor, state, backend):
             assert max(errors) < 0.05
     assert answer["hand"]["topology"] == "mano"
     assert answer["hand"]["faces"] == state["module.human_model_layer.th_faces"].tolist()
-
-
-def test_by_default_the_mesh_is_the_posed_rig(bundle, predictor):
-    hand, raw = (each.predict(crop(0), **told(0)).hand for each in (Predictor(bundle), predictor))
-    posed = served_rig().vertices(HandParameters("right", hand.pose, hand.shape, hand.joints[0]))
-    assert worst_mm(hand.vertices, posed) < 0.001
-    np.testing.assert_array_equal(hand.joints[0], raw.joints[0])
 
 
 def test_a_box_in_a_larger_image_is_the_same_crop(predictor):

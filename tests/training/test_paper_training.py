@@ -19,13 +19,13 @@ from handhold.errors import DataError
 from handhold.evaluation.protocol import predict_frames
 from handhold.geometry.transforms import MIRROR, mirrored_pose
 from handhold.mano import ManoModel
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import CHECKPOINT_FILE
 from handhold.modeling.layers.rotations import about_axis
 from handhold.modeling.paper.network import load_paper_network
 from handhold.pipeline.paper import from_lixels
 from handhold.synthetic.scenes.layout import GRASP
 from handhold.synthetic.scenes.parts import FIRST_THING
-from handhold.training import checkpoint
-from handhold.training.checkpoint import CHECKPOINT_FILE
 from handhold.training.compact.batches import as_scenes
 from handhold.training.frames import GraspFrame, Meshes, Source
 from handhold.training.loop import Step

@@ -5,9 +5,10 @@ import torch
 
 from handhold import ModelError
 from handhold.bundle.manifest import WEIGHTS_FILE, shipped_folder
-from handhold.training import checkpoint
-from handhold.training.checkpoint import Progress
-from handhold.training.runs import check_meshes, load_meshes, start_from
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
+from handhold.modeling.compact.network import check_meshes
+from handhold.training.runs import load_meshes, start_from
 
 
 @pytest.mark.parametrize(

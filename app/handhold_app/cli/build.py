@@ -88,8 +88,8 @@ def import_checkpoint(
     output: Annotated[Path, Option("--output", "-o", file_okay=False, help="The bundle's folder.")],
 ) -> None:
     """Turn a checkpoint of Wang, Mao and Li (2023) into a bundle for `serve --model`. Needs the train extra."""
-    from handhold.training.checkpoint import Progress
-    from handhold.training.paper.export import write_bundle
+    from handhold.export.paper import write_bundle
+    from handhold.modeling.checkpoint import Progress
     from handhold.training.paper.released import read_checkpoint, read_templates
 
     templates = read_templates(objects)

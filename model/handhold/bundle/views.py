@@ -6,6 +6,7 @@ This is the sparse viewpoint model of Stoiber et al. 2022. Points are in the tem
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class Views:
         return int((self.rotations[:, 2] @ direction).argmax())
 
     def save(self, path: Path) -> None:
-        arrays = {name: array.astype(np.float16) for name, array in asdict(self).items()}
-        np.savez_compressed(path, allow_pickle=False, **arrays | {"rotations": self.rotations, "patches": self.patches})
+        arrays: dict[str, Any] = {name: array.astype(np.float16) for name, array in asdict(self).items()}
+        np.savez_compressed(path, **arrays | {"rotations": self.rotations, "patches": self.patches})
 
     @staticmethod
     def load(path: Path) -> "Views":

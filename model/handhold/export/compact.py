@@ -17,16 +17,15 @@ from handhold.bundle.manifest import (
 from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
 from handhold.export.onnx_graphs import write_graphs
+from handhold.export.paper import write_bundle
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_crops, example_inputs
-from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, load_detection, load_network
+from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, check_meshes, load_detection, load_network
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
 from handhold.modeling.registry import COMPACT
 from handhold.modeling.weights import packed
 from handhold.pipeline.config import PipelineConfig
-from handhold.training import checkpoint
-from handhold.training.checkpoint import Progress
-from handhold.training.paper.export import write_bundle
-from handhold.training.runs import check_meshes
 
 
 def export(run: Path, meshes: Path, output: Path) -> float:

@@ -15,7 +15,7 @@ from torch.nn.functional import grid_sample, normalize
 from handhold.arrays import Floats, Pixels
 from handhold.modeling.layers.rotations import about_axis, from_axes
 from handhold.synthetic.scenes.chance import chance, uniform
-from handhold.synthetic.scenes.raster import cell_places
+from handhold.synthetic.scenes.raster import cell_places, on_plane
 
 LEAST_HAND_RADIUS = 0.055  # metres; a hand that is seen end on still gets a crop of a hand's size
 
@@ -43,11 +43,6 @@ class ColourJitter:
 
 SCENE_COLOURS = ColourJitter((0.6, 1.45), (0.6, 1.3), (0.75, 1.45), grey_share=0.015, tint=0.025)
 PHOTOGRAPH_COLOURS = ColourJitter((0.55, 1.5), (0.6, 1.35), (0.6, 1.6), grey_share=0.05, tint=0.03)
-
-
-def on_plane(points: Tensor) -> Tensor:
-    """Where points (..., 3) meet the plane at unit depth."""
-    return points[..., :2] / points[..., 2:]
 
 
 def circle(places: Tensor) -> tuple[Tensor, Tensor]:

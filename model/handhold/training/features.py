@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 from tqdm import tqdm
 
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
-from handhold.training import checkpoint
-from handhold.training.checkpoint import Progress
 from handhold.training.optimizer import has_bfloat16
 
 BATCH, CHUNK = 8, 256  # samples that are made at once, and that share a file

@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from handhold.bundle.manifest import WEIGHTS_FILE
 from handhold.errors import ModelError
-from handhold.training import checkpoint
-from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.losses import METRICS, Terms, backward
 from handhold.training.optimizer import Muon, Optimizer, mixed_precision
 

@@ -14,12 +14,12 @@ from handhold.bundle.templates import Template
 from handhold.datasets.photos import write_photos
 from handhold.errors import ModelError
 from handhold.mano import ManoModel
-from handhold.modeling.compact.network import CompactNetwork, load_network
+from handhold.modeling.checkpoint import CHECKPOINT_FILE, Progress
+from handhold.modeling.compact.network import CompactNetwork, check_meshes, load_network
 from handhold.modeling.paper.config import FULL_WIDTH
 from handhold.modeling.paper.network import load_paper_network
 from handhold.modeling.registry import COMPACT, model_spec
 from handhold.synthetic.scenes.library import Library
-from handhold.training.checkpoint import CHECKPOINT_FILE, Progress
 from handhold.training.compact.batches import FrameBatches, SceneBatches
 from handhold.training.compact.fine_tuning import HandFineTuner
 from handhold.training.compact.losses import CompactLosses, with_losses
@@ -28,7 +28,7 @@ from handhold.training.frames import Meshes, Source
 from handhold.training.loop import RunFiles, Schedule, Trainer, TrainingLoop, rank_and_processes, step_decay
 from handhold.training.paper.losses import PaperLosses
 from handhold.training.paper.trainer import PaperTrainer, new_network
-from handhold.training.runs import check_meshes, keep_meshes, load_meshes, start_from, starting_weights
+from handhold.training.runs import keep_meshes, load_meshes, start_from, starting_weights
 
 LONGEST_WARM_UP, WARM_UP_SHARE = 150, 0.1  # steps; of a shorter run's steps
 SCENES_ALONE = 50_000  # in an epoch, when there is no data set

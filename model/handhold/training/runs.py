@@ -4,20 +4,17 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor, nn
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE
 from handhold.bundle.templates import Template, load_templates, save_templates
 from handhold.errors import ModelError
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.network import GEOMETRY
 from handhold.modeling.paper.network import is_paper_state
 from handhold.modeling.registry import COMPACT, model_spec
-from handhold.training import checkpoint
-from handhold.training.checkpoint import Progress
-
-MESH_TOLERANCE = 1e-5  # metres, and the joint regressor's weights
 
 _log = logging.getLogger(__name__)
 
@@ -56,14 +53,6 @@ def load_meshes(folder: Path, names: Sequence[str] | None = None) -> tuple[HandM
             f"{folder} has no mesh of {', '.join(missing)}. Give the --meshes that the material was given."
         )
     return HandModel.load(folder / HAND_FILE), {name: templates[name] for name in names or templates}
-
-
-def check_meshes(run: Path, state: Mapping[str, Tensor], hand: HandModel, templates: Sequence[Template]) -> None:
-    """Refuse meshes other than those that `state`, the compact network's tensors in `run`, was trained with."""
-    for name, given in {"regressor": hand.regressor, "templates": np.stack([t.vertices for t in templates])}.items():
-        trained = state[f"network.grasp.{name}"].numpy()
-        if trained.shape != given.shape or not np.allclose(trained, given, atol=MESH_TOLERANCE):
-            raise ModelError(f"{run} was trained with other meshes. Give the --meshes that it began with.")
 
 
 def keep_meshes(run: Path, hand: HandModel, templates: Mapping[str, Template]) -> None:

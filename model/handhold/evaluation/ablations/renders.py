@@ -14,9 +14,9 @@ from handhold.synthetic.scenes.grasps import Grasps, mirror_signs
 from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.poses import BLENDS, grasp_poses, with_arm
+from handhold.synthetic.scenes.raster import on_plane
 from handhold.synthetic.scenes.render import render, render_depth
 from handhold.synthetic.scenes.rig import BONES, RING_METACARPAL, Build, Rig
-from handhold.training.augmentation import on_plane
 
 SIZE, LEAST_PIXELS = 640, 400
 SEED = 987_654  # of textures, light and cameras; no training run uses it

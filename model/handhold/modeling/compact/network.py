@@ -1,14 +1,17 @@
 """The `compact` network: eight stages, with crops taken between them."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
+from handhold.errors import ModelError
 from handhold.modeling.compact.added_heads import AddedHeads
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.grasp_stage import NEIGHBOURS, GraspStage
@@ -21,6 +24,7 @@ from handhold.modeling.layers.graph import neighbour_table
 from handhold.modeling.weights import read_weights
 
 GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # how unlearnt tensors' names end
+MESH_TOLERANCE = 1e-5  # metres, and the joint regressor's weights
 
 
 def _vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
@@ -36,6 +40,14 @@ def set_meshes(stage: GraspStage, hand: HandModel, templates: list[Template]) ->
         vertices, faces = torch.tensor(template.vertices), torch.tensor(template.faces).long()
         stage.templates[index], stage.template_normals[index] = vertices, _vertex_normals(vertices, faces)
         stage.template_neighbours[index] = neighbour_table(faces, 1000, NEIGHBOURS)
+
+
+def check_meshes(run: Path, state: Mapping[str, Tensor], hand: HandModel, templates: Sequence[Template]) -> None:
+    """Refuse meshes other than those that `state`, the compact network's tensors in `run`, was trained with."""
+    for name, given in {"regressor": hand.regressor, "templates": np.stack([t.vertices for t in templates])}.items():
+        trained = state[f"network.grasp.{name}"].numpy()
+        if trained.shape != given.shape or not np.allclose(trained, given, atol=MESH_TOLERANCE):
+            raise ModelError(f"{run} was trained with other meshes. Give the --meshes that it began with.")
 
 
 class ObjectNetwork(nn.Module):

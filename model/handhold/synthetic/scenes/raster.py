@@ -12,6 +12,11 @@ def cell_places(size: int, device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(line, line, indexing="xy"), 2)
 
 
+def on_plane(points: Tensor) -> Tensor:
+    """Where points (..., 3) meet the plane at unit depth."""
+    return points[..., :2] / points[..., 2:]
+
+
 def _barycentric(corners: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Weights (3, N) of pixels in front-facing triangles `corners` (3 values, 3 corners, N), times twice their area."""
     dx, dy = corners[0] - x, corners[1] - y

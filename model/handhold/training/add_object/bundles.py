@@ -25,6 +25,8 @@ from handhold.bundle.views import Views
 from handhold.errors import InputError, ModelError
 from handhold.export.onnx_graphs import write_graphs
 from handhold.images import load_image
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.added_heads import AddedHeads
 from handhold.modeling.compact.graphs import ADDED_GRAPHS, ENCODER_GRAPHS, example_added_inputs
 from handhold.modeling.compact.network import GEOMETRY, AddedNetwork, load_added, load_network, set_meshes
@@ -32,14 +34,12 @@ from handhold.modeling.registry import model_spec
 from handhold.options import object_spellings
 from handhold.synthetic.assets.material import copy_backgrounds
 from handhold.synthetic.assets.objects import make_template
-from handhold.training import checkpoint
 from handhold.training.add_object.collages import Collager
 from handhold.training.add_object.heads import train_heads
 from handhold.training.add_object.material import write_material
 from handhold.training.add_object.report import report
 from handhold.training.add_object.scan import read_scan
 from handhold.training.add_object.sprites import draw_all_around
-from handhold.training.checkpoint import Progress
 from handhold.training.loop import Schedule
 
 REPORT_FILE = "report.md"

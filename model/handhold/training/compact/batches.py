@@ -21,7 +21,7 @@ from handhold.synthetic.scenes.chance import chance, log_uniform, uniform
 from handhold.synthetic.scenes.layout import BARE, EMPTY, GRASP, MIX, PHOTO, REACH, THING, THINGS, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.parts import FIRST_THING, HAND, NOTHING
-from handhold.synthetic.scenes.raster import cell_places
+from handhold.synthetic.scenes.raster import cell_places, on_plane
 from handhold.synthetic.scenes.render import SCENE_SIZE, Scenes, render
 from handhold.training.augmentation import (
     circle,
@@ -29,7 +29,6 @@ from handhold.training.augmentation import (
     cut,
     cut_labels,
     hand_circle,
-    on_plane,
     view_grid,
     view_rotation,
 )

@@ -14,7 +14,7 @@ from handhold.modeling.compact.locator import Located
 from handhold.modeling.compact.network import CompactNetwork, set_meshes
 from handhold.modeling.compact.object_stage import RoughObject
 from handhold.synthetic.scenes.library import Library
-from handhold.training.augmentation import on_plane
+from handhold.synthetic.scenes.raster import on_plane
 from handhold.training.compact.batches import HandBatch, LocatorBatch, ObjectBatch
 from handhold.training.losses import (
     Terms,

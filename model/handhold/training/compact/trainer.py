@@ -15,7 +15,7 @@ from torch.nn.functional import interpolate
 from handhold.geometry.skeleton import PARENTS
 from handhold.modeling.compact.network import CompactNetwork
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
-from handhold.training.augmentation import on_plane
+from handhold.synthetic.scenes.raster import on_plane
 from handhold.training.compact.batches import Batch
 from handhold.training.compact.losses import CompactLosses
 from handhold.training.loop import Step, Trainer

@@ -10,10 +10,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from handhold.arrays import Floats
 from handhold.geometry.vectors import lengths
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, HAND_MAP_CHANNELS, TYPICAL_RADIUS
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.teacher import MAP_STRIDE, MASK_CELLS, PATCH, Backbone, TeacherHead
-from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Collages
 from handhold.training.everyday.labels import ARM, DOUBTFUL, FIRST_HAND, HELD, LabelledPicture, as_images
 from handhold.training.features import FeatureCache

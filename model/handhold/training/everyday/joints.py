@@ -9,10 +9,10 @@ import torch
 from numpy.random import Generator
 
 from handhold.geometry.skeleton import PARENTS
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.config import VERIFIER_MARGIN, VERIFIER_SIZE
 from handhold.modeling.compact.verifier import HandVerifier
 from handhold.training.augmentation import log_uniform
-from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Pool
 from handhold.training.everyday.hand_crops import Aim, HandCrop, Mask
 from handhold.training.everyday.labels import ARM, RENDERS, LabelledPicture, as_images

@@ -21,8 +21,8 @@ from handhold.synthetic.scenes import parts as scene_parts
 from handhold.synthetic.scenes.chance import log_uniform
 from handhold.synthetic.scenes.layout import BARE, GRASP, lay_out
 from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.raster import on_plane
 from handhold.synthetic.scenes.render import Scenes, render
-from handhold.training.augmentation import on_plane
 
 BACKGROUND, DOUBTFUL, ARM, HELD, FIRST_HAND = range(5)  # what a pixel shows; hand i has FIRST_HAND + i
 FREE = 0.04  # the most of an area that may show a hand, for it to count as showing none

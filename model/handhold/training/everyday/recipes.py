@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.errors import InputError, ModelError
 from handhold.export.compact import export, export_detection
+from handhold.modeling import checkpoint
 from handhold.modeling.compact.network import DetectionNetwork, load_detection, load_network
 from handhold.modeling.registry import model_spec
 from handhold.modeling.teacher import Backbone
@@ -20,7 +21,6 @@ from handhold.pipeline.config import load_config
 from handhold.synthetic.assets.pretrained import landmark_verifier, palm_trunk
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.shapes import Shapes
-from handhold.training import checkpoint
 from handhold.training.everyday.calibration import calibrate
 from handhold.training.everyday.collages import Collages, Pool
 from handhold.training.everyday.detector import train_detector, train_teacher

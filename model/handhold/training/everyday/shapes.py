@@ -15,6 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.config import SHAPE_CELLS, SHAPE_MARGIN, SHAPE_SIZE
 from handhold.modeling.compact.grasp_stage import NEIGHBOURS
 from handhold.modeling.compact.shape_stage import Grip, ShapeStage, SurfaceStage
@@ -24,7 +25,6 @@ from handhold.pipeline.crops import Circle, Picture, View, knuckle_direction
 from handhold.pipeline.shape import rough_surface
 from handhold.synthetic.scenes.shapes import Shapes
 from handhold.training.augmentation import LEAST_HAND_RADIUS, recoloured
-from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Pool
 from handhold.training.everyday.hand_crops import Aim, HandCrop, Mask
 from handhold.training.everyday.held_labels import HandPool, HandSource, HeldLabel, read_held

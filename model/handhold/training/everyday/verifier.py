@@ -13,15 +13,15 @@ from scipy.special import expit
 from torch import Tensor
 from tqdm import tqdm
 
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, VERIFIER_MARGIN, VERIFIER_SIZE
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.verifier import HandVerifier
 from handhold.pipeline.config import DetectionConfig
 from handhold.pipeline.crops import Circle
 from handhold.pipeline.detection import Candidate, gather, read_votes
-from handhold.training import checkpoint
 from handhold.training.augmentation import degraded, log_uniform, recoloured
-from handhold.training.checkpoint import Progress
 from handhold.training.everyday.collages import Collages
 from handhold.training.everyday.labels import ARM, CORNER, NO_JOINTS, HandLabel, LabelledPicture, as_images
 from handhold.training.features import FeatureCache, Samples, frozen

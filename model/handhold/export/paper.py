@@ -9,10 +9,10 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, staged_bundle
 from handhold.bundle.templates import Template, save_templates
 from handhold.export.onnx_graphs import Named, write_graph
+from handhold.modeling import checkpoint
+from handhold.modeling.checkpoint import Progress
 from handhold.modeling.paper.config import SIZE
 from handhold.modeling.paper.network import PaperNetwork
-from handhold.training import checkpoint
-from handhold.training.checkpoint import Progress
 
 
 def _example(batch: int, objects: int) -> Named:
