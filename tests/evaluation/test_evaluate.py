@@ -261,9 +261,9 @@ def test_lag_is_measured_in_frames():
 
 @pytest.mark.slow
 def test_a_video_is_scored_with_and_without_tracking(tmp_path):
-    frames = [np.roll(IMAGE, step, 1)[: SIDE // 2 * 2, : SIDE // 2 * 2] for step in (0, 2, 0, 2, 0)]
+    frames = [np.roll(IMAGE, step, 1)[: SIDE // 2 * 2, : SIDE // 2 * 2] for step in (0, 5) * 4]
     *_, alone, live, whole = (line.split(" | ") for line in run(record(tmp_path / "clip.mp4", frames)).splitlines())
-    assert live[:6] == ["| Live, 10 a second", "5", "5", "1", "1", "1"] and whole[1:6] == live[1:6]
+    assert live[:6] == ["| Live, 10 a second", "8", "8", "1", "1", "1"] and whole[1:6] == live[1:6]
     assert max(float(live[7]), float(whole[7])) < float(alone[7])
 
 

@@ -11,6 +11,7 @@ from handhold.arrays import Floats
 
 OUTLIER_WINDOW = 0.1  # seconds to each side
 SHORTEST_STEP = 0.001  # seconds; samples that are closer would make speeds wild and the system singular
+USUAL_STEP = 1 / 30  # seconds between frames, for which the live cutoffs were chosen
 LEAST_WEIGHT = 1e-6  # of an outlier, so that the system stays regular
 
 
@@ -34,8 +35,9 @@ class OneEuroFilter:
 
 
 def _share(cutoff: float, step: float) -> float:
-    """Of a new sample, in a first-order filter."""
-    return 1 / (1 + 1 / (2 * math.pi * cutoff * step))
+    """Of a new sample, in a first-order filter. A rare sample is no less noisy, so a long step counts only half."""
+    counted = max(min(step, USUAL_STEP), step / 2)
+    return 1 / (1 + 1 / (2 * math.pi * cutoff * counted))
 
 
 def whittaker(values: Floats, times: Floats, known: Floats, cutoff: float, outlier: float) -> Floats:
