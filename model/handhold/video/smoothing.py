@@ -16,6 +16,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
+from handhold.geometry.skeleton import WRIST
 from handhold.geometry.transforms import nearest_rotation
 from handhold.pipeline.config import SmoothingConfig
 from handhold.results import Hand, HeldObject, Interaction, Prediction
@@ -42,7 +43,7 @@ def _place_from(signals: Signals) -> tuple[Floats, Floats]:
 def _signals(thing: Hand | HeldObject) -> Signals:
     if isinstance(thing, HeldObject):
         return _place_signals(thing.vertices.mean(0), thing.rotation)
-    centre, points = thing.joints.mean(0), np.concatenate([thing.joints, thing.vertices])
+    centre, points = thing.joints[WRIST], np.concatenate([thing.joints, thing.vertices])
     fingers = (points - centre) @ (thing.wrist_rotation / bone_length(thing.joints))
     return _place_signals(centre, thing.wrist_rotation) | {"fingers": fingers}
 
