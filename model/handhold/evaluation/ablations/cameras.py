@@ -11,10 +11,12 @@ from handhold.arrays import Floats
 from handhold.datasets.frames import Frame
 from handhold.evaluation.ablations.trial import Trial
 from handhold.evaluation.scoring import Scores, column
+from handhold.geometry.triangles import unit
 from handhold.markdown import markdown
 
 WIDE_LENS = (-0.28, 0.08, 0.001, -0.001, 0.0)  # the barrel of an action camera; it shrinks the subject by a fifth
 OFF_AXIS = np.radians(40)  # where the subject is put: near the edge of a 100° view
+EDGE_OF_LENS = np.radians(60)  # a frame that would reach past it is put nearer to the axis
 # A stereo depth camera for close range.
 NOISE_AT_ONE_METRE = 0.004  # metres; it grows with the square of the distance
 NOISE_GRAIN = 2.0  # pixels over which the noise is alike
@@ -32,7 +34,9 @@ def through_wide_lens(frame: Frame, number: int) -> Frame:
     matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
     corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]]) @ np.linalg.inv(matrix).T
     around = number * np.pi * (3 - 5**0.5)  # the golden angle spreads any number of frames evenly
-    direction = [np.cos(around), np.sin(around), 1 / np.tan(OFF_AXIS)]
+    half_view = np.arccos((unit(corners) @ unit(corners.mean(0)[None])[0]).min())
+    off_axis = np.clip(EDGE_OF_LENS - half_view, 0, OFF_AXIS)
+    direction = [np.cos(around) * np.sin(off_axis), np.sin(around) * np.sin(off_axis), np.cos(off_axis)]
     turn = Rotation.align_vectors([direction], [corners.mean(0)])[0].as_matrix()
 
     # OpenCV's own lens functions, so that the simulation does not share a mistake with what it tests.
