@@ -12,6 +12,7 @@ from transformers import Dinov2Config, Dinov2Model
 
 from handhold import Predictor
 from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.errors import InputError
 from handhold.images import load_image
 from handhold.modeling.compact.network import load_detection
 from handhold.modeling.weights import packed, read_weights, unpacked
@@ -136,6 +137,8 @@ def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_p
     monkeypatch.setattr(recipes, "export", lambda _, base, output: shutil.copytree(base, output))
     lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--joint-minutes", 0.001]
     lengths += ["--shape-minutes", 0.001, "--crops", 8, "--backbone", tmp_path / "tiny", "--holding", "desk"]
+    with pytest.raises(InputError, match="no folder named dsek"):
+        handhold("train-detection", labels, *common, "--holding", "dsek", "-o", tmp_path / "run")
     assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
     bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
     assert load_config(bundle) != load_config(shipped) and bundle.manifest.version != shipped.manifest.version

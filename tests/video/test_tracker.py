@@ -125,7 +125,9 @@ def carried_ellipsoid(angle, rng):
     turn = Rotation.from_euler("y", angle) * BACK_TO_CAMERA
     centre, hand = np.array([0, 0, 0.6]), grasp(turn, np.array([0, 0, 0.6]) - turn.apply([0, 0.095, -0.04]))
     true = turn.apply(sphere().directions * (0.04, 0.08, 0.025))
-    shuffled = Rotation.from_quat(rng.normal(size=4)).apply(sphere().directions)  # No vertex is the same point in two frames.
+    shuffled = Rotation.from_quat(rng.normal(size=4)).apply(
+        sphere().directions
+    )  # No vertex is the same point in two frames.
     guess = turn.apply(shuffled * (0.04, 0.08, 0.025)) * (1, 1, 0.6) + centre
     _, rotation, translation = in_own_frame(guess, sphere().faces)
     held = HeldObject(None, 0.9, rotation, translation, guess, sphere().faces)

@@ -13,5 +13,6 @@ The paper's figure, from left to right:
     Vertex offsets and object pose    paper.network                  compact.grasp_stage
 
 The paper is given the crop, the side and the object. `compact.detector`, `compact.verifier` and `compact.locator`
-find them.
+find them. Beyond the paper, `compact.joint_head` gives a second opinion on the joints, `compact.shape_stage` a surface
+for a thing without a mesh, and `compact.added_heads` finds the objects that users add.
 """

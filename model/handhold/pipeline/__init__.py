@@ -3,7 +3,10 @@
 detection     where hands and objects are
 hand          each hand's rough mesh
 object        each object's name and rough pose
+added         the same for objects that `add-object` has added, with `pose_fit`
 association   which hand handles which object, and their depths
+fusion        a second opinion on the joints
+shape         a surface for a held thing without a name
 collision     after the refinement, no hand sinks into its object
 
 The predictor then applies `depth_fit` if there is a depth image, and `mano_fit` if there is a MANO file.

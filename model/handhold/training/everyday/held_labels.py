@@ -60,11 +60,13 @@ class HandSource:
         return picture, Aim.at(hand := picture.hands[self.number], picture), hand.right == 0
 
 
-def list_hands(paths: Sequence[Path], holding: Collection[str], empty: Collection[str], known: int) -> list[HandSource]:
-    """`holding` and `empty` name folders. Renders of a shape that `is_for_testing` are left out."""
+def list_hands(
+    root: Path, paths: Sequence[Path], holding: Collection[str], empty: Collection[str], known: int
+) -> list[HandSource]:
+    """`holding` and `empty` name folders below `root`. Renders of a shape that `is_for_testing` are left out."""
     hands = []
     for path in paths:
-        picture, folders = LabelledPicture.load(path), set(path.parts)
+        picture, folders = LabelledPicture.load(path), set(path.relative_to(root).parts)
         kind = "holding" if folders & set(holding) else "empty" if folders & set(empty) else "other"
         if truth := picture.truth:
             kind = (

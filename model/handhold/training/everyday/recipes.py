@@ -113,9 +113,9 @@ def _train_shapes(
     plan: DetectionPlan, base: Bundle, network: DetectionNetwork, backgrounds: Pool, folder: Path
 ) -> float:
     """Label what hands hold, train the two stages for things without a name, and return their threshold."""
-    known, labels = len(base.templates), folder / "labels"
+    root, known, labels = plan.labels / PICTURES, len(base.templates), folder / "labels"
     training, held_out = (
-        list_hands(paths, plan.holding, plan.empty, known) for paths in split(plan.labels / PICTURES, plan.held_out)
+        list_hands(root, paths, plan.holding, plan.empty, known) for paths in split(root, plan.held_out)
     )
     if not all((labels / hand.key).exists() for hand in (*training, *held_out)):
         backbone, crops = _backbone(plan.backbone), math.ceil(TEACHER_SHARE * plan.crops)
@@ -143,6 +143,9 @@ def train_detection(plan: DetectionPlan, base: Bundle, output: Path) -> str:
     training, held_out = split(plan.labels / PICTURES, plan.held_out)
     if not held_out:
         raise InputError("no_images", f"No folder in {plan.labels / PICTURES} has a name that --hold-out gives.")
+    folders = {name for path in (*training, *held_out) for name in path.relative_to(plan.labels / PICTURES).parts}
+    if unknown := {*plan.holding, *plan.empty} - folders:
+        raise InputError("no_images", f"{plan.labels / PICTURES} has no folder named {', '.join(sorted(unknown))}.")
     if not model_spec(base.manifest.name).extensible or base.added:
         raise ModelError("Give a compact model without added objects, and add them afterwards.")
     if plan.mediapipe and not all(
