@@ -32,7 +32,8 @@ class Views:
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {name: array.astype(np.float16) for name, array in asdict(self).items()}
-        np.savez_compressed(path, **arrays | {"rotations": self.rotations, "patches": self.patches})
+        arrays.update(rotations=self.rotations, patches=self.patches)
+        np.savez_compressed(path, **arrays)
 
     @staticmethod
     def load(path: Path) -> "Views":
