@@ -41,7 +41,7 @@ class DepthImage:
         columns, rows = places.clip(0, np.subtract(size, 1)).astype(int).T
         metres = self.samples[rows, columns].astype(float) * self.scale
         is_known = ((places >= 0) & (places < size)).all(1) & (metres > 0) & np.isfinite(metres)
-        return np.where(is_known, metres, np.nan)
+        return np.asarray(np.where(is_known, metres, np.nan))
 
 
 def load_depth(source: object, scale: float | None, picture_size: tuple[int, int]) -> DepthImage:

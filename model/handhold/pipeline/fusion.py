@@ -1,5 +1,6 @@
 """Fuse two opinions on a hand's joints: the hand stage's mesh is bent towards the joint head's."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class JointFusion:
         view = picture.view_of(hand.circle, VERIFIER_MARGIN, down, not seen.mirrored)
         offset = lengths(view.rotation[2] - seen.rotation[2]) / view.tan * VERIFIER_MARGIN
         upright = view.rotation[1] @ seen.rotation[1] > config.upright_cosine
-        if upright and max(offset, abs(np.log(seen.tan / view.tan))) < config.recrop_distance:
+        if upright and max(float(offset), abs(math.log(seen.tan / view.tan))) < config.recrop_distance:
             return first
         second = _read(view, (yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})), hand.left)
         odds = config.poor_crop_odds * (second.error / first.error) ** config.trust_power

@@ -100,7 +100,7 @@ class HandFinder:
     def _rough_hand(self, picture: Picture, verified: Verified, view: View, outputs: Arrays, left: bool) -> RoughHand:
         joints = self._regressor @ outputs["vertices"] @ view.rotation
         places, circle = picture.project(joints), self.circle_around(picture, joints)
-        evidence = self._evidence(verified, outputs, lengths(places - verified.joints).mean() / circle.radius)
+        evidence = self._evidence(verified, outputs, float(lengths(places - verified.joints).mean()) / circle.radius)
         confidence = self._presence.chance(evidence)
         return RoughHand(verified, view, outputs, left, joints, places, circle, evidence, confidence)
 

@@ -54,7 +54,7 @@ class GraspFrame:
 
     @property
     def object_vertices(self) -> Floats:
-        return self.template.vertices @ self.rotation.T + self.translation
+        return np.asarray(self.template.vertices @ self.rotation.T + self.translation)
 
 
 def render_grasps(library: Library, count: int, templates: Mapping[str, Template]) -> list[GraspFrame]:

@@ -58,7 +58,7 @@ class FusedShape:
         agreement = (plane @ covariance @ plane) * np.conj(plane @ ours @ plane)
         damping = (self._config.least_elongation * (plane @ ours @ plane.conj()).real) ** 2
         turn: Floats = Rotation.from_rotvec(sight * np.angle(agreement + damping) / 2).as_matrix()
-        return turn @ rotation
+        return np.asarray(turn @ rotation)
 
     def _fuse(self, held: HeldObject, time: float) -> None:
         config, directions = self._config, sphere().directions

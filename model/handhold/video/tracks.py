@@ -51,7 +51,8 @@ class Track:
 
     def __init__(self, id: int, outline: Floats, time: float, config: TrackingConfig) -> None:
         self.id, self.outline, self.first_seen, self.last_seen = id, outline, time, time
-        self._velocity, self._config = np.zeros(2), config
+        self._config = config
+        self._velocity: Floats = np.zeros(2)
 
     def mismatch(self, outline: Floats, time: float, step: float) -> float:
         """How unlike its next sighting `outline` is, in widths; infinite if out of reach. `step` is the frame's."""

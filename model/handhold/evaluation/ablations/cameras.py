@@ -53,7 +53,7 @@ def through_wide_lens(frame: Frame, number: int) -> Frame:
     labels = {name: getattr(frame, name) for name in ("translation", "wrist", "joints", "vertices")}
     turned = {name: points @ turn.T for name, points in labels.items() if points is not None}
     rotation = None if frame.rotation is None else turn @ frame.rotation
-    intrinsics = (fx, fy, -start[0], -start[1])
+    intrinsics = (fx, fy, -float(start[0]), -float(start[1]))
     return replace(frame, image=image, file=None, intrinsics=intrinsics, rotation=rotation, **turned)
 
 
@@ -73,7 +73,7 @@ def as_sensed(depth: Floats, rng: np.random.Generator) -> Floats:
     sensed += NOISE_AT_ONE_METRE * sensed**2 * smooth_noise(NOISE_GRAIN)
     sensed[(steps > EDGE_STEP) | (blotches < np.quantile(blotches, HOLE_SHARE))] = 0
     shift = rng.normal(0, MISALIGNMENT, 2).round().astype(int)
-    return np.roll(sensed, shift, axis=(0, 1)).round(3)  # in whole millimetres
+    return np.roll(sensed, shift.tolist(), axis=(0, 1)).round(3)  # in whole millimetres
 
 
 def _table(title: str, rows: Mapping[str, list[Scores]]) -> str:

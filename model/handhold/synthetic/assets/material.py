@@ -44,7 +44,7 @@ def _superquadric(around: float, along: float) -> tuple[Floats, Ints]:
 
 def made_up_shape(rng: np.random.Generator) -> trimesh.Trimesh:
     """A tapered, bent superquadric of a size that a hand can hold."""
-    points, faces = _superquadric(rng.choice([2, 2, 3, 12]), rng.choice([2, 4, 12, 12]))
+    points, faces = _superquadric(float(rng.choice([2, 2, 3, 12])), float(rng.choice([2, 4, 12, 12])))
     points[:, :2] *= 1 + rng.choice([0, 0, 0.3]) * np.sin(rng.uniform(0.5, 3) * points[:, 2:] + rng.uniform(0, 6))
     half = np.exp(rng.uniform(np.log([0.005, 0.012, 0.03]), np.log([0.045, 0.06, 0.12])))
     if rng.random() < 0.4:

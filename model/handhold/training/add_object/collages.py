@@ -229,7 +229,7 @@ class Collager:
         image = self._piece(rng, TILE_SIZE)
         if rng.random() < 0.12:  # in the object's own colour, which alone must not suffice
             grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-            image = grey / (grey.mean() + 0.05) * self._own_colour(rng) ** (1 / GAMMA)
+            image = np.asarray(grey / (grey.mean() + 0.05) * self._own_colour(rng) ** (1 / GAMMA))
         return np.asarray(cv2.merge([image, np.zeros((TILE_SIZE, TILE_SIZE), np.float32)]))
 
     def _own_colour(self, rng: Generator) -> Floats:

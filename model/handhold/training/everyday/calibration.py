@@ -61,7 +61,7 @@ def _views(path: Path) -> Iterator[LabelledPicture]:
     yield picture
     size = (picture.size * TILED_SIDE / picture.size.max()).astype(int)
     yield picture.warped(
-        similarity((picture.size - 1) / 2, (size - 1) / 2, TILED_SIDE / picture.size.max(), 0, True), *size
+        similarity((picture.size - 1) / 2, (size - 1) / 2, TILED_SIDE / float(picture.size.max()), 0, True), *size
     )
 
 

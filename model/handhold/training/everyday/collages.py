@@ -49,7 +49,7 @@ class Pool:
         return len(self.paths)
 
     def draw(self, rng: Generator) -> LabelledPicture:
-        return LabelledPicture.load(self.paths[np.searchsorted(self._steps, rng.uniform(0, self._steps[-1]))])
+        return LabelledPicture.load(self.paths[int(np.searchsorted(self._steps, rng.uniform(0, self._steps[-1])))])
 
 
 def _kind(path: Path) -> str:

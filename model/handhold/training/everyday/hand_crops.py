@@ -28,7 +28,7 @@ class Aim:
     @staticmethod
     def at(hand: HandLabel, picture: LabelledPicture) -> "Aim":
         least = LEAST_HAND_RADIUS * picture.intrinsics[0] / picture.truth.joints[:, 2].mean() if picture.truth else 0
-        return Aim(Circle(hand.circle.centre, max(hand.circle.radius, least)), hand.direction)
+        return Aim(Circle(hand.circle.centre, max(hand.circle.radius, float(least))), hand.direction)
 
     def jittered(self, rng: Generator, error: float, turn: float) -> "Aim":
         """`error` is the deviation of its centre in radii, and about that of its log radius; `turn` is in radians."""
@@ -57,7 +57,10 @@ class HandCrop:
     def show_through(self, rng: Generator, kept: Mask, photographs: Pool) -> None:
         """Replace all but `kept` by a piece of one of `photographs`."""
         other, size = photographs.draw(rng), self.size
-        scale, focus = size / other.size.min() * log_uniform(rng, 1.1, 2.5), other.size * rng.uniform(0.35, 0.65, 2)
+        scale, focus = (
+            size / float(other.size.min()) * log_uniform(rng, 1.1, 2.5),
+            other.size * rng.uniform(0.35, 0.65, 2),
+        )
         matrix = similarity(focus, np.full(2, size / 2), scale, rng.uniform(-np.pi, np.pi), rng.random() < 0.5)
         piece = cv2.warpAffine(other.pixels, matrix, (size, size), borderMode=cv2.BORDER_REFLECT)
         opacity = cv2.GaussianBlur(kept.astype(np.float32), (0, 0), log_uniform(rng, 0.5, 1.2))

@@ -30,7 +30,7 @@ RENEWED = 8  # batches of crops between two renders of as many scenes
 def _photographed(collages: Collages, rng: np.random.Generator) -> np.typing.NDArray[np.uint8]:
     picture = collages.draw(rng, {"hand-free": 0.6, "close-ups": 0.2, "unclear": 0.08, "people": 0.12})
     centre, reach = picture.size * rng.uniform(0.25, 0.75, 2), picture.size.max() * log_uniform(rng, 0.1, 0.7)
-    middle, scale = np.full(2, (OBJECT_SIZE - 1) / 2), OBJECT_SIZE / 2 / reach
+    middle, scale = np.full(2, (OBJECT_SIZE - 1) / 2), OBJECT_SIZE / 2 / float(reach)
     matrix = similarity(centre, middle, scale, rng.normal(0, 0.4), rng.random() < 0.5)
     return picture.warped_pixels(matrix, OBJECT_SIZE, OBJECT_SIZE)
 

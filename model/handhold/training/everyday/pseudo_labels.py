@@ -122,7 +122,7 @@ class Labeller:
     def _propose(self, picture: LabelledPicture) -> tuple[list[Candidate], Floats]:
         """Candidates, and each pixel's chances (H, W, 3) of showing an arm, a held thing and a hand."""
         votes: list[Floats] = []
-        chances, longer = [], picture.size.max()
+        chances, longer = [], float(picture.size.max())
         for side in SEARCH_SIDES[: 2 if self._cautious else None]:
             if (scale := side / longer) > MOST_ENLARGED and votes:
                 break

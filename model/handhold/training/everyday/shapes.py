@@ -104,7 +104,7 @@ class ShapeExamples:
         picture, label = hand.load()[0], read_held(hand, self._labels)
         places = Picture(picture.pixels, picture.intrinsics).project(label.joints)
         around, least = Circle.around(places), LEAST_HAND_RADIUS * picture.intrinsics[0] / label.joints[:, 2].mean()
-        aim, left = Aim(Circle(around.centre, max(around.radius, least)), knuckle_direction(places)), label.left
+        aim, left = Aim(Circle(around.centre, max(around.radius, float(least))), knuckle_direction(places)), label.left
         if rng:
             aim, left = aim.jittered(rng, 0.1, 0.4), left != (rng.random() < WRONG_SIDE_SHARE)
         crop = HandCrop(picture, aim, SHAPE_MARGIN, left, SHAPE_SIZE)

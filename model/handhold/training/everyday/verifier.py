@@ -73,7 +73,9 @@ class _Crops:
                 Circle(row[2:4], row[4]), row[5:], NO_JOINTS, np.nan
             )
         picture = self._collages.draw(rng, {"hand-free": 0.45, "people": 0.25, "renders": 0.15, "close-ups": 0.15})
-        circle = Circle(picture.size * rng.uniform(0.1, 0.9, 2), picture.size.max() * log_uniform(rng, 0.04, 0.4))
+        circle = Circle(
+            picture.size * rng.uniform(0.1, 0.9, 2), float(picture.size.max()) * log_uniform(rng, 0.04, 0.4)
+        )
         if picture.hands and len(arm := np.argwhere(picture.parts == ARM).astype(float)):
             circle = Circle(arm[rng.integers(len(arm)), ::-1], picture.hands[0].circle.radius * rng.uniform(0.5, 1))
         return (
