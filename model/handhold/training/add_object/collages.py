@@ -26,6 +26,7 @@ from handhold.synthetic.scenes.rig import RIG_FILE, Rig
 from handhold.synthetic.scenes.skin import TONES
 from handhold.synthetic.scenes.textures import clutter
 from handhold.training.add_object.sprites import GAMMA, MIDDLE, RADIUS, SIDE, Sprite, draw, lit
+from handhold.training.augmentation import log_uniform
 
 # Real photographs that come inside scikit-image. They teach what is not the object, without a download.
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg", "ihc.png")
@@ -72,10 +73,6 @@ class Collage:
     def occlude(self, layer: Floats) -> None:
         if (self.image[..., 3] * (1 - layer[..., 3])).sum() >= LEAST_SHOWN * self.silhouette.sum():
             self.cover(layer)
-
-
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def _near(rng: Generator, centre: Floats, spread: float, radius: float) -> Placement:
@@ -133,14 +130,14 @@ class Collager:
         """As the surface head sees the object: roughly centred, and roughly filling the crop."""
         radius = TILE_SIZE / 2 / CROP_MARGIN * np.exp(rng.normal(0, rng.choice([0.06, 0.17])))
         place = _near(rng, np.full(2, _TILE_MIDDLE), rng.choice([0.04, 0.14]) * radius, radius)
-        return self._compose(rng, [place], _log_uniform(rng, 0.35, 1.4))
+        return self._compose(rng, [place], log_uniform(rng, 0.35, 1.4))
 
     def tile(self, rng: Generator) -> Arrays:
         """As the search head sees it: anywhere, at any size, and several times if it is small."""
-        radius = _log_uniform(rng, *SEARCHED_RADII)
+        radius = log_uniform(rng, *SEARCHED_RADII)
         centres = rng.uniform(0, TILE_SIZE, (1 + rng.integers(int(TILE_SIZE / 2 / radius) + 1), 2))
         places = [_near(rng, centre, 0, radius * rng.uniform(0.85, 1.2)) for centre in centres]
-        return self._compose(rng, places, _log_uniform(rng, 0.55, 1.8))
+        return self._compose(rng, places, log_uniform(rng, 0.55, 1.8))
 
     def _compose(self, rng: Generator, places: list[Placement], detail: float) -> Arrays:
         """The image as bytes, and its labels. `detail` is the camera's pixels for each of the collage's."""
@@ -149,7 +146,7 @@ class Collager:
             self._background(rng), np.zeros(size, np.float32), np.zeros((3, CELLS, CELLS)), np.zeros((CELLS, CELLS, 4))
         )
         for _ in range(rng.integers(1 + int(1.5 * TILE_SIZE / places[0].radius))):
-            anywhere = _near(rng, rng.uniform(0, TILE_SIZE, 2), 0, places[0].radius * _log_uniform(rng, 0.5, 1.8))
+            anywhere = _near(rng, rng.uniform(0, TILE_SIZE, 2), 0, places[0].radius * log_uniform(rng, 0.5, 1.8))
             collage.cover(anywhere.warp(self._thing(rng, decoy_share=0.15 if len(places) == 1 else 0.3)))
         for place in places:
             self._add(rng, collage, place, empty)
@@ -173,7 +170,7 @@ class Collager:
             collage.cover(grip.warp(whole))
             fronts.append(grip.warp(near))
         for _ in range(rng.choice([0, 0, 1, 1, 2]) if not fronts else 0):
-            beside = _near(rng, place.centre, 0.8 * place.radius, place.radius * _log_uniform(rng, 0.5, 1.5))
+            beside = _near(rng, place.centre, 0.8 * place.radius, place.radius * log_uniform(rng, 0.5, 1.5))
             fronts.append(beside.warp(self._thing(rng, decoy_share=0.03)))
         if not empty:
             self._add_object(rng, collage, place)
@@ -218,12 +215,12 @@ class Collager:
         sources = self._backgrounds[rng.integers(2)]
         source, angle = sources[rng.integers(len(sources))], rng.uniform(0, 360)
         centre = rng.uniform(0, source.shape[1::-1])
-        matrix = np.asarray(cv2.getRotationMatrix2D(centre.tolist(), angle, _log_uniform(rng, 0.45, 1.5)), float)
+        matrix = np.asarray(cv2.getRotationMatrix2D(centre.tolist(), angle, log_uniform(rng, 0.45, 1.5)), float)
         matrix[:, 2] += side / 2 - centre
         piece = cv2.warpAffine(source, matrix, (side, side), borderMode=cv2.BORDER_REFLECT).astype(np.float32)
         mixing = np.eye(3)[rng.permutation(3)] if rng.random() < 0.5 else np.eye(3)
-        mixing = 1 / 3 + (mixing - 1 / 3) * _log_uniform(rng, 0.4, 1.6)  # more or less vivid
-        return np.asarray(cv2.transform(piece, mixing * _log_uniform(rng, 0.45, 1.4) / 255)).clip(0, 1)
+        mixing = 1 / 3 + (mixing - 1 / 3) * log_uniform(rng, 0.4, 1.6)  # more or less vivid
+        return np.asarray(cv2.transform(piece, mixing * log_uniform(rng, 0.45, 1.4) / 255)).clip(0, 1)
 
     def _background(self, rng: Generator) -> Floats:
         image = self._piece(rng, TILE_SIZE)
@@ -250,11 +247,11 @@ class Collager:
 def _photographed(rng: Generator, image: Floats, detail: float) -> Pixels:
     """Through a camera with `detail` pixels for each of `image`'s: blurred, sharpened, noisy and compressed."""
     side = round(TILE_SIZE * min(detail, 1))
-    image = np.asarray(cv2.GaussianBlur(image, (0, 0), _log_uniform(rng, 0.3, 0.75) / detail))
+    image = np.asarray(cv2.GaussianBlur(image, (0, 0), log_uniform(rng, 0.3, 0.75) / detail))
     image = np.asarray(cv2.resize(image, (side, side)))
     if rng.random() < 0.4:
         image += float(rng.uniform(0.3, 1.2)) * (image - cv2.GaussianBlur(image, (5, 5), 0))
-    image += _log_uniform(rng, 0.005, 0.06) * (rng.random(image.shape, np.float32) - 0.5)
+    image += log_uniform(rng, 0.005, 0.06) * (rng.random(image.shape, np.float32) - 0.5)
     gains = 255 * np.exp(rng.normal(0, 0.03, 3) + rng.normal(0, 0.1))
     pixels = cv2.convertScaleAbs(cv2.transform(np.maximum(image, 0), np.diag(gains)))
     if rng.random() < 0.7:
