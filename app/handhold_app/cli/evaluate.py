@@ -23,6 +23,13 @@ def evaluate(
     sequences: Annotated[
         bool, typer.Option("--sequences", help="Take NAME_NUMBER.jpg for frames of videos, and compare tracking.")
     ] = False,
+    robustness: Annotated[
+        bool,
+        typer.Option("--robustness", help="Measure a pixel's shift, a cut-off hand, true options, and confidence."),
+    ] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Take only so many of each set's frames, evenly spread.")
+    ] = None,
     mano: Annotated[Path | None, typer.Option(help="MANO_RIGHT.pkl, for the data sets' mesh labels.")] = None,
     scans: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Measure objects on NAME.glb, not on templates.")
@@ -39,6 +46,7 @@ def evaluate(
     from handhold.datasets.photos import LABELS_FILE
     from handhold.evaluation import benchmark
     from handhold.evaluation.report import format_report, side_by_side
+    from handhold.evaluation.robustness import robustness_report
     from handhold.evaluation.scoring import Scorer, load_scans
     from handhold.evaluation.tracking import evaluate_sequences, evaluate_video
     from handhold.mano import ManoModel
@@ -49,17 +57,22 @@ def evaluate(
     if data.is_file():
         typer.echo(evaluate_video(predictor, Video(data), **options))
         return
-    reports = {}
+    summaries = {}
     scorer = Scorer(predictor.objects, load_scans(scans) if scans else None)
     inner = [] if (data / LABELS_FILE).is_file() else sorted(path.parent for path in data.glob(f"*/{LABELS_FILE}"))
     for root in inner or [data]:
         dataset, folder = open_dataset(root, split, hand, predictor.objects), output / root.relative_to(data)
+        dataset = dataset.at_most(limit or len(dataset))
+        frames = (read() for read in dataset.readers)
+        if robustness:
+            typer.echo(f"# {root}\n\n{robustness_report(predictor, scorer, frames, **options)}\n")
+            continue
         if sequences:
-            frames = (read() for read in dataset.readers)
             typer.echo(f"# {root}\n\n{evaluate_sequences(predictor, frames, scorer, **options)}\n")
             continue
         told = given or ("nothing" if dataset.kind == "photos" else "all")
-        report = reports[root.name] = benchmark.evaluate(predictor, dataset, told, scorer, folder, **options)
+        report = benchmark.evaluate(predictor, dataset, told, scorer, folder, **options)
+        summaries[root.name] = report.all
         typer.echo(f"# {root}\n\n{format_report(report)}\n\nWrote {folder}\n")
-    if inner and reports:
-        typer.echo(f"# {data}\n\n{side_by_side(reports)}")
+    if inner and summaries:
+        typer.echo(f"# {data}\n\n{side_by_side(summaries)}")

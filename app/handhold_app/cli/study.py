@@ -1,5 +1,6 @@
 """`handhold study`: the ablations of the accuracy page."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,9 @@ from handhold.bundle.manifest import Bundle, shipped_folder
 
 def study(
     grasps: Annotated[Path, Option(exists=True, help="An npz of recorded `joints`, `side` and `object`.")],
-    photos: Annotated[Path, Option(exists=True, help="Its subfolders hold photographs and a labels.jsonl.")],
+    photos: Annotated[
+        Path | None, Option(exists=True, help="Its subfolders hold photographs and a labels.jsonl.")
+    ] = None,
     material: Annotated[Path, Option(help="What `handhold build-material` wrote.")] = Path("material"),
     model: Annotated[Path | None, Option(help="A compact bundle. Default: the shipped one.")] = None,
     each: Annotated[int, Option(min=1, help="Renders of each object.")] = 24,
@@ -19,10 +22,19 @@ def study(
     cameras: Annotated[
         bool, Option("--cameras", help="Measure a simulated wide lens and depth sensor instead.")
     ] = False,
+    robustness: Annotated[
+        bool,
+        Option("--robustness", help="Measure robustness on renders, and small hands, instead."),
+    ] = False,
 ) -> None:
-    """Measure what each stage adds, and the effect of framing and options, on held-out renders and photographs."""
-    from handhold.evaluation.ablations.report import run_ablations, run_camera_study
+    """Measure what each stage adds, and the effect of framing, on held-out renders and photographs."""
+    from handhold.evaluation.ablations.report import run_ablations, run_camera_study, run_robustness_study
 
-    inputs = Bundle.open(model or shipped_folder()), material, grasps, photos, each
-    for piece in run_camera_study(*inputs) if cameras else run_ablations(*inputs, curves):
+    bundle = Bundle.open(model or shipped_folder())
+    pieces = chain(
+        run_camera_study(bundle, material, grasps, photos, each) if cameras else [],
+        run_robustness_study(bundle, material, grasps, each) if robustness else [],
+        [] if cameras or robustness else run_ablations(bundle, material, grasps, photos, each, curves),
+    )
+    for piece in pieces:
         typer.echo(piece + "\n")

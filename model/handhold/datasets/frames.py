@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -84,6 +84,11 @@ class Dataset:
 
     def __getitem__(self, index: int) -> Frame:
         return self.readers[index]()
+
+    def at_most(self, count: int) -> "Dataset":
+        """With `count` of its frames, evenly spread, or all if there are no more."""
+        count = min(count, len(self))
+        return replace(self, readers=[self.readers[number * len(self) // count] for number in range(count)])
 
 
 @contextmanager

@@ -98,9 +98,9 @@ def format_report(report: Report) -> str:
     return "\n\n".join(filter(None, [head, *tables, *_published(report)]))
 
 
-def side_by_side(reports: Mapping[str, Report]) -> str:
-    """The headline figures, with a column for each data set."""
-    summaries = [report.all for report in reports.values()]
+def side_by_side(columns: Mapping[str, Summary]) -> str:
+    """The headline figures, with a column for each data set or run."""
+    summaries = list(columns.values())
     shown = [name for name in _HEADLINE if any(name in summary.means for summary in summaries)]
     rows = [[f"`{name}`", *(_cell(summary.means, name) for summary in summaries)] for name in shown]
-    return markdown(["", *reports], [["Photographs", *(summary.frames for summary in summaries)], *rows])
+    return markdown(["", *columns], [["Pictures", *(summary.frames for summary in summaries)], *rows])

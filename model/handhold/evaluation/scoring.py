@@ -15,6 +15,7 @@ from handhold.datasets.symmetries import published_turns, round_turns
 from handhold.errors import DataError
 from handhold.evaluation import metrics
 from handhold.geometry.contact import surface_of, template_of
+from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.transforms import procrustes
 from handhold.results import Camera, Hand, Interaction, Prediction
 
@@ -52,6 +53,20 @@ def load_scans(folder: Path) -> dict[str, trimesh.Trimesh]:
 
 def side_right(frame: Frame, prediction: Prediction) -> float:
     return float(prediction.hand is not None and prediction.hand.side == frame.side)
+
+
+def details(frame: Frame, prediction: Prediction) -> Scores:
+    """What the confidence curves and the check of bone lengths need. The lists leave out the wrist."""
+    scores: Scores = {"object_confidence": prediction.object.confidence} if prediction.object else {}
+    if (hand := prediction.hand) and frame.joints is not None:
+        errors = 1000 * metrics.distances(hand.joints - hand.joints[0], frame.joints - frame.joints[0])
+        scores |= {
+            "hand_confidence": hand.confidence,
+            "joint_confidence": hand.joint_confidence[1:].tolist(),
+            "joint_errors": errors[1:].tolist(),
+            "bones": metrics.distances(hand.joints, hand.joints[list(PARENTS)])[1:].tolist(),
+        }
+    return scores
 
 
 class Scorer:

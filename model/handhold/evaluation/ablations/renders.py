@@ -11,7 +11,7 @@ from handhold.datasets.frames import Frame
 from handhold.geometry.skeleton import wrist_rotation
 from handhold.modeling.layers.rotations import from_small_turn
 from handhold.synthetic.scenes.grasps import Grasps, mirror_signs
-from handhold.synthetic.scenes.layout import lay_out
+from handhold.synthetic.scenes.layout import GRASP, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.poses import BLENDS, grasp_poses, with_arm
 from handhold.synthetic.scenes.raster import on_plane
@@ -76,6 +76,7 @@ def render_frames(library: Library, grasps: Grasps, kind: int, with_depth: bool 
                 wrist=scene.joints[0, 0].numpy(),
                 joints=scene.joints[0].numpy(),
                 vertices=scene.vertices[0].numpy(),
+                touching=True if kind == GRASP else None,  # a reaching hand may brush its object
                 depth=depth,
             )
             frames.append(frame)

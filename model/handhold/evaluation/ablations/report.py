@@ -11,12 +11,15 @@ from handhold.bundle.manifest import Bundle
 from handhold.datasets.frames import Frame
 from handhold.datasets.photos import LABELS_FILE, open_photos
 from handhold.evaluation.ablations.cameras import depth_table, lens_table
-from handhold.evaluation.ablations.framings import GOOD, framings
+from handhold.evaluation.ablations.hand_sizes import hand_size_table
 from handhold.evaluation.ablations.renders import SEED, fit_grasps, render_frames
 from handhold.evaluation.ablations.shapes import unnamed_surfaces
-from handhold.evaluation.ablations.trial import Told, Trial, table
-from handhold.evaluation.scoring import Scores, column
+from handhold.evaluation.ablations.trial import Trial, table
+from handhold.evaluation.framings import GOOD, framings
+from handhold.evaluation.robustness import robustness_report
+from handhold.evaluation.scoring import Scorer, Scores, column
 from handhold.pipeline.compact import Finish
+from handhold.predictor import Predictor
 from handhold.synthetic.scenes.grasps import Grasps
 from handhold.synthetic.scenes.layout import GRASP, REACH
 from handhold.synthetic.scenes.library import Library
@@ -53,27 +56,27 @@ def _bone_change(whole: Sequence[Scores], cut: Sequence[Scores]) -> str:
     )
 
 
-def _test_grasps(material: Path, recorded: Path, each: int) -> tuple[Library, Grasps, Grasps]:
+def _test_grasps(material: Path, recorded: Path, each: int, variety: int = 256) -> tuple[Library, Grasps, Grasps]:
     """The material, its generated grasps, and `each` grasps of every object: recorded ones, where there are any."""
     torch.manual_seed(SEED)
-    library = Library(material, torch.device("cpu"), 256, SEED)
+    library = Library(material, torch.device("cpu"), variety, SEED)
     generated, known = library.grasps[torch.randperm(len(library.grasps))], len(library.names)
     grasps = fit_grasps(library.rig, recorded, library.names, each)
     unrecorded = [generated[generated.shape == shape][:each] for shape in range(known) if shape not in grasps.shape]
     return library, generated, Grasps.join([grasps, *unrecorded])
 
 
-def _photographed_grasps(photos: Path) -> dict[str, list[Frame]]:
+def _photographed_grasps(photos: Path | None) -> dict[str, list[Frame]]:
     """By subfolder, the frames that have both joints and an object."""
     sets = {}
-    for labels in sorted(photos.glob(f"*/{LABELS_FILE}")):
+    for labels in sorted(photos.glob(f"*/{LABELS_FILE}") if photos else []):
         frames = [read() for read in open_photos(labels.parent, "test").readers]
         if frames := [frame for frame in frames if frame.object and frame.joints is not None]:
             sets[labels.parent.name] = frames
     return sets
 
 
-def run_camera_study(bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int) -> Iterator[str]:
+def run_camera_study(bundle: Bundle, material: Path, recorded: Path, photos: Path | None, each: int) -> Iterator[str]:
     """Yield a table for the wide lens on each set of photographs, and one for the depth sensor on renders."""
     served = Trial(bundle)
     for name, frames in _photographed_grasps(photos).items():
@@ -82,8 +85,17 @@ def run_camera_study(bundle: Bundle, material: Path, recorded: Path, photos: Pat
     yield depth_table(served, render_frames(library, grasps, GRASP, with_depth=True))
 
 
+def run_robustness_study(bundle: Bundle, material: Path, recorded: Path, each: int) -> Iterator[str]:
+    """Yield `robustness_report` for renders, and a table of small hands against usual ones."""
+    predictor = Predictor(bundle.folder)
+    library, _, grasps = _test_grasps(material, recorded, each, variety=64)  # painting more would take most of the time
+    frames = map(framings(predictor.objects)[GOOD], render_frames(library, grasps, GRASP))
+    yield robustness_report(predictor, Scorer(predictor.objects), frames)
+    yield hand_size_table(predictor, library, 3 * each)
+
+
 def run_ablations(
-    bundle: Bundle, material: Path, recorded: Path, photos: Path, each: int, curves: Path
+    bundle: Bundle, material: Path, recorded: Path, photos: Path | None, each: int, curves: Path
 ) -> Iterator[str]:
     """Yield the report piece by piece. Renders show `each` recorded grasps of every object."""
     library, generated, grasps = _test_grasps(material, recorded, each)
@@ -114,11 +126,6 @@ def run_ablations(
     }
     yield table("Framing", framed | sides)
     yield _bone_change(good, framed["a third of the hand outside"])
-    options: tuple[Told, ...] = ("nothing", "hand", "object", "wrist_depth")
-    yield table(
-        "Told",
-        {f"{name}: {told}": served(sets[name], told) for name in list(sets)[:2] for told in options},
-    )
     others = {
         "reaching": render_frames(library, grasps[torch.randperm(len(grasps))[: 5 * each]], REACH),
         "unknown things": render_frames(library, generated[generated.shape >= known][: 5 * each], GRASP),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, SupportsFloat
+from typing import SupportsFloat
 
 import numpy as np
 import torch
@@ -12,19 +12,15 @@ from handhold.backends import Arrays, Backend, JoinedBackend, Request, in_batche
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.datasets.frames import Frame
 from handhold.errors import ModelError
-from handhold.evaluation import metrics
 from handhold.evaluation.protocol import predict_frames
-from handhold.evaluation.scoring import Scorer, Scores, column
-from handhold.geometry.skeleton import PARENTS
+from handhold.evaluation.scoring import Scorer, Scores, column, details
 from handhold.markdown import markdown
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, GraspStage, Pair
 from handhold.modeling.compact.network import set_meshes
 from handhold.modeling.weights import read_weights
 from handhold.pipeline.compact import CompactEstimator, Finish
 from handhold.predictor import Predictor
-from handhold.results import Prediction
 
-Told = Literal["nothing", "hand", "object", "wrist_depth"]
 _COLUMNS: dict[
     str, tuple[str, Callable[[Floats], SupportsFloat], int]
 ] = {  # the metric, how a row sums it up, and its digits
@@ -71,29 +67,9 @@ class Trial(Predictor):
         self._estimator = CompactEstimator.from_bundle(bundle, finish)
         self._scorer = Scorer(self.objects)
 
-    def __call__(self, frames: Iterable[Frame], told: Told = "nothing") -> list[Scores]:
-        """`told` is the option that is given its true value."""
-        scores = []
-        for frame in frames:
-            depth = None if frame.wrist is None else float(frame.wrist[2])
-            truth = {"hand": frame.side, "object": frame.object, "wrist_depth": depth}.get(told)
-            (prediction,) = predict_frames(self, [frame], "nothing", **({} if truth is None else {told: truth}))
-            scores.append(self._scorer.headline(frame, prediction) | _details(frame, prediction))
-        return scores
-
-
-def _details(frame: Frame, prediction: Prediction) -> Scores:
-    """What the confidence curves and the check of bone lengths need. The lists leave out the wrist."""
-    details: Scores = {"object_confidence": prediction.object.confidence} if prediction.object else {}
-    if (hand := prediction.hand) and frame.joints is not None:
-        errors = 1000 * metrics.distances(hand.joints - hand.joints[0], frame.joints - frame.joints[0])
-        details |= {
-            "hand_confidence": hand.confidence,
-            "joint_confidence": hand.joint_confidence[1:].tolist(),
-            "joint_errors": errors[1:].tolist(),
-            "bones": metrics.distances(hand.joints, hand.joints[list(PARENTS)])[1:].tolist(),
-        }
-    return details
+    def __call__(self, frames: Iterable[Frame]) -> list[Scores]:
+        answers = ((frame, predict_frames(self, [frame], "nothing")[0]) for frame in frames)
+        return [self._scorer.headline(*answer) | details(*answer) for answer in answers]
 
 
 def table(title: str, rows: Mapping[str, list[Scores]]) -> str:

@@ -8,9 +8,9 @@ import torch
 from handhold.bundle.manifest import Bundle
 from handhold.bundle.templates import Template
 from handhold.datasets.frames import Frame
-from handhold.evaluation.ablations.framings import GOOD, framings
 from handhold.evaluation.ablations.renders import SEED, render_frames
 from handhold.evaluation.ablations.trial import Trial, table
+from handhold.evaluation.framings import GOOD, framings
 from handhold.synthetic.scenes.layout import GRASP
 from handhold.synthetic.scenes.library import Library
 

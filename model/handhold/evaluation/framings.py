@@ -1,4 +1,4 @@
-"""The same wide frame, framed as different users would."""
+"""The same frame, framed as different users would. Its labels and intrinsics follow its pixels."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,7 +18,30 @@ def _cut(frame: Frame, low: Floats, high: Floats) -> Frame:
     size = frame.image.shape[1::-1]
     (x0, y0), (x1, y1) = np.clip(low, 0, size).round().astype(int), np.clip(high, 0, size).round().astype(int)
     fx, fy, cx, cy = frame.intrinsics
-    return replace(frame, image=frame.image[y0:y1, x0:x1], intrinsics=(fx, fy, cx - x0, cy - y0))
+    return replace(frame, image=frame.image[y0:y1, x0:x1], intrinsics=(fx, fy, cx - x0, cy - y0), file=None)
+
+
+def shifted(frame: Frame, right: int, down: int) -> Frame:
+    """Moved by whole pixels in a picture of the same size, whose edge repeats where nothing is left."""
+    (height, width), (fx, fy, cx, cy) = frame.image.shape[:2], frame.intrinsics
+    image = frame.image.take(np.arange(height) - down, 0, mode="clip").take(np.arange(width) - right, 1, mode="clip")
+    return replace(frame, image=image, intrinsics=(fx, fy, cx + right, cy + down), file=None)
+
+
+def third_outside(frame: Frame) -> Frame:
+    """Move the edge that the hand is nearest to, until a third of the hand's extent is past it."""
+    points = frame.joints if frame.vertices is None else frame.vertices
+    assert points is not None
+    hand = Picture(frame.image, frame.intrinsics).project(points)
+    low, high = np.zeros(2), np.array(frame.image.shape[1::-1], float)
+    offset = (hand.min(0) + hand.max(0) - high) / 2
+    axis = np.abs(offset).argmax()
+    start, extent = hand[:, axis].min(), np.ptp(hand[:, axis])
+    if offset[axis] < 0:
+        low[axis] = start + extent / 3
+    else:
+        high[axis] = start + 2 * extent / 3
+    return _cut(frame, low, high)
 
 
 def _enlarged(frame: Frame, factor: float) -> Frame:
@@ -39,12 +62,12 @@ def _turned(frame: Frame, degrees: float) -> Frame:
 
 
 def framings(templates: Mapping[str, Template]) -> dict[str, Callable[[Frame], Frame]]:
-    def pixels(frame: Frame, with_object: bool = True) -> Floats:
+    """For a wide render, which has every label."""
+
+    def pixels(frame: Frame) -> Floats:
         assert frame.vertices is not None and frame.rotation is not None and frame.translation is not None
-        points = frame.vertices
-        if with_object:
-            shape = templates[frame.object].vertices if frame.object else 0.07 * np.r_[np.eye(3), -np.eye(3)]
-            points = np.vstack([points, shape @ frame.rotation.T + frame.translation])
+        shape = templates[frame.object].vertices if frame.object else 0.07 * np.r_[np.eye(3), -np.eye(3)]
+        points = np.vstack([frame.vertices, shape @ frame.rotation.T + frame.translation])
         return Picture(frame.image, frame.intrinsics).project(points)
 
     def box(frame: Frame, width: float, height: float) -> tuple[Floats, Floats]:
@@ -55,18 +78,6 @@ def framings(templates: Mapping[str, Template]) -> dict[str, Callable[[Frame], F
 
     def around(width: float, height: float) -> Callable[[Frame], Frame]:
         return lambda frame: _cut(frame, *box(frame, width, height))
-
-    def third_outside(frame: Frame) -> Frame:
-        """Move the edge that the hand is nearest to, until a third of the hand's extent is past it."""
-        (low, high), hand = box(frame, 1.25, 1.25), pixels(frame, with_object=False)
-        offset = (hand.min(0) + hand.max(0) - low - high) / 2
-        axis = np.abs(offset).argmax()
-        start, extent = hand[:, axis].min(), np.ptp(hand[:, axis])
-        if offset[axis] < 0:
-            low[axis] = start + extent / 3
-        else:
-            high[axis] = start + 2 * extent / 3
-        return _cut(frame, low, high)
 
     def whole(frame: Frame) -> Frame:
         return _cut(frame, np.array([0.0, 80]), np.array([640.0, 560]))
@@ -79,5 +90,5 @@ def framings(templates: Mapping[str, Template]) -> dict[str, Callable[[Frame], F
         "any rotation": lambda frame: around(1.25, 1.25)(_turned(frame, 137.5 * int(frame.name))),
         "640×480 frame": whole,
         "12 megapixels": lambda frame: _enlarged(whole(frame), 6.25),
-        "a third of the hand outside": third_outside,
+        "a third of the hand outside": lambda frame: third_outside(around(1.25, 1.25)(frame)),
     }
