@@ -42,6 +42,8 @@ class AttentionProbe(Predictor):
     def __init__(self, model: Path | str | None = None, device: str = "auto") -> None:
         super().__init__(model, "torch", device)
         backend = self._backend.main if isinstance(self._backend, JoinedBackend) else self._backend
+        for graph in cast(TorchBackend, backend).graphs.values():
+            graph.records = False  # a CUDA graph would not call the hooks
         parts = cast(TorchBackend, backend).networks.modules()
         self._layers = [part for part in parts if isinstance(part, CrossAttention)]
 

@@ -7,7 +7,7 @@ from typing import overload
 
 import numpy as np
 
-from handhold.backends import Backend, JoinedBackend, TwoThreads, open_backend
+from handhold.backends import Backend, TwoThreads, open_backend
 from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
@@ -89,10 +89,7 @@ class Predictor:
         self._threads = TwoThreads()
         self._estimator: CompactEstimator | PaperEstimator
         if spec.full_network:
-            guide = Bundle.open(shipped_folder())
-            guide_backend = open_backend(guide, self.backend, self.device, self.precision)
-            self._backend = JoinedBackend(self._backend, bundle.graphs, guide_backend)
-            self._estimator = PaperEstimator(bundle, guide)
+            self._estimator = PaperEstimator(bundle, Bundle.open(shipped_folder()))
         else:
             self._estimator = CompactEstimator.from_bundle(bundle)
 

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 
 from handhold import ModelError
 from handhold.backends import open_backend
+from handhold.backends.batches import Rounds
 from handhold.backends.onnx import CPU, CUDA, BoundGraph
 from handhold.bundle.manifest import BATCH, Bundle
 
@@ -80,7 +81,7 @@ def test_only_a_refused_capture_runs_without_a_cuda_graph(bundle, monkeypatch, c
     monkeypatch.setattr(onnxruntime, "InferenceSession", failing_first)
     with pytest.raises(ModelError, match="out of memory"):
         BoundGraph(bundle.graph_file("negate"), "cpu")
-    assert BoundGraph(bundle.graph_file("negate"), "cpu")({"x": np.ones((1, 2), np.float32)})["y"].sum() == -2
+    assert BoundGraph(bundle.graph_file("negate"), "cpu").start([{"x": np.ones(2, np.float32)}])()[0]["y"].sum() == -2
     assert "without a CUDA graph" in caplog.text
 
 
@@ -92,16 +93,19 @@ def test_the_thread_that_records_a_graph_replays_it_for_every_caller(bundle, mon
         run(*arguments)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", watched)
-    graph = BoundGraph(bundle.graph_file("negate"), "cpu")
-    batches = [np.full((rows, 2), rows, np.float32) for rows in range(1, 20)]
+    rounds = Rounds({"negate": BoundGraph(bundle.graph_file("negate"), "cpu")})
+    batches = [np.arange(2 * rows, dtype=np.float32).reshape(rows, 2) + rows for rows in range(1, 20)]
     with ThreadPoolExecutor(4) as callers:
-        for batch, outputs in zip(batches, callers.map(lambda x: graph({"x": x}), batches), strict=True):
-            np.testing.assert_array_equal(outputs["y"], -batch)
+        answers = callers.map(lambda batch: rounds.run([("negate", {"x": x}) for x in batch]), batches)
+        for batch, outputs in zip(batches, answers, strict=True):
+            np.testing.assert_array_equal([output["y"] for output in outputs], -batch)
     assert len(threads) == 1
 
 
 def test_float32_in_pytorch_on_cuda_is_not_tf32(bundle, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for name in ("synchronize", "Stream"):
+        monkeypatch.setattr(torch.cuda, name, lambda: None)
     for loader in ("load_network", "load_detection"):
         monkeypatch.setattr(f"handhold.modeling.compact.graphs.{loader}", lambda _: torch.nn.Identity())
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)

@@ -11,7 +11,8 @@ from torch import nn
 from typer.testing import CliRunner
 
 from handhold import InputError, ModelError, Predictor
-from handhold.backends import in_batches, open_backend
+from handhold.backends import open_backend
+from handhold.backends.batches import Rounds
 from handhold.backends.onnx import BoundGraph
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.export.deviation import distances
@@ -112,8 +113,7 @@ def test_bound_buffers_answer_every_batch_size_with_that_batchs_results():
     class Bound:
         name, device, precision, lane = "onnx", "cpu", "float32", None
 
-        def run(self, requests):
-            return in_batches(lambda graph, inputs: graphs[graph](inputs), requests)
+        run = Rounds(graphs).run
 
     bound, expected = Predictor(backend=Bound()), Predictor().predict(VIEWS)
     for rows in ([0], [1], [2, 3, 4], [5, 6, 7, 8, 9], [*range(12), *range(7)]):
@@ -122,5 +122,5 @@ def test_bound_buffers_answer_every_batch_size_with_that_batchs_results():
 
 
 def test_pytorch_refuses_a_precision_that_it_would_ignore():
-    with pytest.raises(ModelError, match="float32 only"):
+    with pytest.raises(ModelError, match="float32 or float16"):
         open_backend(SHIPPED, "torch", "cpu", "int8")

@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from handhold.bundle.manifest import Bundle
+from handhold.bundle.manifest import PRECISIONS, Bundle, shipped_folder
 from handhold.errors import ModelError
+from handhold.modeling.registry import model_spec
 
 Arrays = dict[str, NDArray[Any]]
 Request = tuple[str, Arrays]  # a graph's name, and its inputs for one sample
@@ -117,15 +118,7 @@ def _open(name: str, bundle: Bundle, device: str, precision: str) -> Backend:
     return backend
 
 
-def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "float32") -> Backend:
-    """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that is missing or cannot use `device`."""
-    if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
-        raise ModelError(
-            f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
-        )
-    if precision not in bundle.precisions:
-        known = ", ".join(bundle.precisions)
-        raise ModelError(f"This model's precisions are {known}; got {precision!r}. `handhold quantize` adds others.")
+def _open_either(backend: str, bundle: Bundle, device: str, precision: str) -> Backend:
     if backend != "auto":
         return _open(backend, bundle, device, precision)
     try:
@@ -137,3 +130,18 @@ def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "fl
             raise ModelError(f"{first} {second}") from first
         _log.warning("Falling back to PyTorch: %s", first)
         return fallback
+
+
+def open_backend(bundle: Bundle, backend: str, device: str, precision: str = "float32") -> Backend:
+    """`backend` is "onnx", "torch", or "auto": ONNX Runtime, and PyTorch if that is missing or cannot use `device`."""
+    if backend not in ("auto", *_BACKENDS) or device not in ("auto", "cpu", "cuda"):
+        raise ModelError(
+            f"Backends are auto, onnx and torch; devices auto, cpu and cuda. Got {backend!r} and {device!r}."
+        )
+    if precision not in PRECISIONS:
+        raise ModelError(f"The precisions are {', '.join(PRECISIONS)}; got {precision!r}.")
+    main = _open_either(backend, bundle, device, precision)
+    if not model_spec(bundle.manifest.name).full_network:
+        return main
+    guide = _open(main.name, Bundle.open(shipped_folder()), main.device, precision)  # finds the full network's crops
+    return JoinedBackend(main, bundle.graphs, guide)

@@ -9,7 +9,6 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -17,12 +16,12 @@ import numpy as np
 import onnxruntime
 from onnxruntime import OrtValue
 
-from handhold.backends import Arrays, Backend, Request, TwoThreads, UnavailableError, in_batches
+from handhold.backends import Arrays, Backend, Request, TwoThreads, UnavailableError
+from handhold.backends.batches import BATCH_SIZES, Rounds, SampleBuffer, padded_size
 from handhold.bundle.manifest import BATCH, INT8_CHECK_FILE, Bundle
 from handhold.errors import ModelError
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-BATCH_SIZES = (1, 4, 16)  # CUDA tunes itself again for each new shape, for hundreds of milliseconds
 MOST_CORES = 4  # the graphs are too small for more
 _TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int64)": np.int64}
 _NO_CAPTURE = "This session cannot use the"  # how it refuses a CUDA graph if any node has no CUDA kernel
@@ -60,20 +59,23 @@ def _open_bound(path: Path, batch: int, device: str) -> onnxruntime.InferenceSes
         return session()
 
 
+def _example(values: Sequence[onnxruntime.NodeArg]) -> Arrays:
+    """A sample that a graph can take: ones, and 0 for the number of an object."""
+    return {v.name: np.full(v.shape[1:], v.type != "tensor(int64)", _TYPES[v.type]) for v in values}
+
+
 class _FixedBatch:
-    """A CUDA graph replays on the addresses that it recorded, so every input is copied into the same buffer."""
+    """A session for one batch size, bound to buffers on the device."""
 
     def __init__(self, path: Path, batch: int, device: str) -> None:
-        self.batch, self._session = batch, _open_bound(path, batch, device)
+        self._batch, self._session = batch, _open_bound(path, batch, device)
         self._binding = self._session.io_binding()
-        ones: Arrays = {v.name: np.ones([batch, *v.shape[1:]], _TYPES[v.type]) for v in self._session.get_inputs()}
-        ones |= {name: 0 * array for name, array in ones.items() if array.dtype == np.int64}  # object numbers
-        self._inputs = {name: OrtValue.ortvalue_from_numpy(array, device, 0) for name, array in ones.items()}
-        self._held = ones  # on the CPU, these arrays are the buffers
-        self._outputs = {
-            v.name: OrtValue.ortvalue_from_shape_and_type([batch, *v.shape[1:]], _TYPES[v.type], device, 0)
-            for v in self._session.get_outputs()
-        }
+        self.examples = _example(self._session.get_inputs()), _example(self._session.get_outputs())
+        # On the CPU, these arrays are the buffers.
+        self._held = [{name: np.stack([array] * batch) for name, array in one.items()} for one in self.examples]
+        self._inputs, self._outputs = (
+            {name: OrtValue.ortvalue_from_numpy(array, device, 0) for name, array in one.items()} for one in self._held
+        )
         for name, value in self._inputs.items():
             self._binding.bind_ortvalue_input(name, value)
         for name, value in self._outputs.items():
@@ -81,34 +83,32 @@ class _FixedBatch:
         for _ in range(3):  # tune, record, replay
             self._session.run_with_iobinding(self._binding)
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        """Takes up to `batch` rows. The last is repeated to fill the rest."""
-        count = len(next(iter(inputs.values())))
-        for name, array in inputs.items():
-            self._inputs[name].update_inplace(array.take(range(self.batch), axis=0, mode="clip"))
+    def run(self, inputs: SampleBuffer, outputs: SampleBuffer) -> None:
+        for name, value in self._inputs.items():
+            value.update_inplace(np.ascontiguousarray(inputs.arrays[name][: self._batch]))
         self._session.run_with_iobinding(self._binding)
-        return {name: value.numpy()[:count].copy() for name, value in self._outputs.items()}
+        for name, value in self._outputs.items():
+            outputs.arrays[name][: self._batch] = value.numpy()
 
 
 class BoundGraph:
-    """Takes any number of rows, from any thread. `device` "cpu" runs the same code without a card.
+    """One graph at each fixed batch size. `device` "cpu" runs the same code without a card.
 
     ONNX Runtime keeps a CUDA graph for each thread that runs a session, so one thread records and replays them all.
     """
 
     def __init__(self, path: Path, device: str) -> None:
         self._thread = ThreadPoolExecutor(1, f"handhold-{path.stem}")
-        self._sizes = self._thread.submit(lambda: [_FixedBatch(path, batch, device) for batch in BATCH_SIZES]).result()
+        self._sizes = {size: self._thread.submit(_FixedBatch, path, size, device).result() for size in BATCH_SIZES}
+        self._inputs, self._outputs = map(SampleBuffer, self._sizes[1].examples)
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        return self._thread.submit(self._run, inputs).result()
+    def start(self, samples: Sequence[Arrays]) -> Callable[[], list[Arrays]]:
+        return self._thread.submit(self._run, samples).result
 
-    def _run(self, inputs: Arrays) -> Arrays:
-        count, most, parts = len(next(iter(inputs.values()))), BATCH_SIZES[-1], []
-        for start in range(0, count, most):
-            run = next(size for size in self._sizes if size.batch >= min(most, count - start))
-            parts.append(run({name: array[start : start + most] for name, array in inputs.items()}))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def _run(self, samples: Sequence[Arrays]) -> list[Arrays]:
+        self._inputs.write(samples)
+        self._sizes[padded_size(len(samples))].run(self._inputs, self._outputs)
+        return self._outputs.read(len(samples))
 
 
 class _CpuSession:
@@ -179,6 +179,11 @@ class OnnxBackend:
 
     def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
         self.device = _choose_device(bundle.graph_file(bundle.graphs[0]), device)
+        if precision not in bundle.precisions:
+            known = ", ".join(bundle.precisions)
+            raise ModelError(
+                f"This model's precisions are {known}, not {precision!r}. `handhold quantize` adds others."
+            )
         if precision == "int8" and (self.device != "cpu" or not _int8_is_exact(bundle)):
             raise ModelError("int8 runs only on a CPU with VNNI, or on ARM. Use float32, or float16 on a GPU.")
         self.precision, self._threads = precision, TwoThreads()
@@ -186,8 +191,7 @@ class OnnxBackend:
         self._run: Callable[[Sequence[Request]], list[Arrays]]
         paths = {graph: bundle.graph_file(graph, precision) for graph in bundle.graphs}
         if self.device == "cuda":
-            bound = {graph: BoundGraph(path, "cuda") for graph, path in paths.items()}
-            self._run = partial(in_batches, lambda graph, inputs: bound[graph](inputs))
+            self._run = Rounds({graph: BoundGraph(path, "cuda") for graph, path in paths.items()}).run
         else:
             cores = min(MOST_CORES, cv2.getNumberOfCPUs())  # which, unlike Python's count, heeds a container's quota
             self._run = CpuGraphs(paths, precision, cores).run
