@@ -11,8 +11,8 @@ from handhold_app.engine.service import Service
 from handhold_app.engine.settings import Settings, read_settings
 from handhold_app.http.routes import create_app
 
-# Ray listens and logs by its own settings, `gpus` decides the device, and Ray's dashboard would show the key.
-NOT_ARGUMENTS = {"host", "port", "log_level", "device", "api_key"}
+# Ray listens, logs and starts processes by its own settings, `gpus` decides the device, and its dashboard shows keys.
+NOT_ARGUMENTS = {"host", "port", "log_level", "workers", "device", "api_key"}
 
 
 class Arguments(BaseModel):

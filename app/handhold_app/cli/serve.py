@@ -1,5 +1,7 @@
 """`handhold serve`"""
 
+from contextlib import closing
+
 from handhold_app.cli.flags import setting_flag, with_flags
 from handhold_app.engine.logs import configure_logging
 from handhold_app.engine.settings import Settings, read_settings
@@ -15,6 +17,11 @@ def serve(**flags: object) -> None:
     configure_logging(settings.log_level)
 
     from handhold_app.engine.service import Service
+    from handhold_app.engine.workers import start_workers
     from handhold_app.http.server import run
 
-    run(Service(settings.load_predictor(), settings))
+    if workers := start_workers(settings):
+        with closing(workers):
+            run(Service(workers.model, settings, workers))
+    else:
+        run(Service(settings.load_predictor(), settings))

@@ -1,6 +1,7 @@
-"""A queue in front of one worker thread. It knows nothing of HTTP or of images."""
+"""A queue in front of worker threads. It knows nothing of HTTP or of images."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -33,8 +34,9 @@ class _Entry(Generic[Job, Result]):
 class Batcher(Generic[Job, Result]):
     """Gives `run` whatever has queued up whenever it is free, so that a lone job never waits for company.
 
-    `warm_up` is called once, on the worker thread. `probe` does a piece of work that is known to be good: after a
-    failure it tells a bad job from a broken backend, so that no client can turn the service red.
+    Each of `threads` calls `run`, with its share of the jobs. `warm_up` is called once, on the first of them.
+    `probe` does a piece of work that is known to be good: after a failure it tells a bad job from a broken backend,
+    so that no client can turn the service red.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Batcher(Generic[Job, Result]):
         probe: Callable[[], object],
         max_batch: int,
         metrics: Metrics,
+        threads: int = 1,
         stall_seconds: float = STALL_SECONDS,
         probe_seconds: float = PROBE_SECONDS,
     ) -> None:
@@ -55,19 +58,25 @@ class Batcher(Generic[Job, Result]):
         self._changed = threading.Condition()
         self._stopped = False
         self._failing = False
-        self._busy_since: float | None = None
-        self._thread = threading.Thread(target=self._work, name="handhold-model", daemon=True)
+        self._busy_since: dict[int, float] = {}  # by the number of the thread
+        self._batches: list[list[_Entry[Job, Result]]] = [[] for _ in range(threads)]
+        self._threads = [
+            threading.Thread(target=self._work, args=[number], name="handhold-model", daemon=True)
+            for number in range(threads)
+        ]
         self.warm = False
 
     def start(self) -> None:
-        self._thread.start()
+        self._threads[0].start()
 
     def stop(self) -> None:
         """Refuse new jobs, and give the worker a moment to finish those that it has."""
         with self._changed:
             self._stopped = True
-            self._changed.notify()
-        self._thread.join(timeout=STOP_SECONDS)
+            self._changed.notify_all()
+        end = time.monotonic() + STOP_SECONDS
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(timeout=end - time.monotonic())
 
     @property
     def depth(self) -> int:
@@ -76,7 +85,7 @@ class Batcher(Generic[Job, Result]):
     @property
     def fault(self) -> str | None:
         """What is wrong with the worker, if anything."""
-        busy_since = self._busy_since
+        busy_since = min(self._busy_since.copy().values(), default=None)
         if self._stopped:
             return "The model's worker has stopped."
         if busy_since is not None and time.monotonic() - busy_since > self._stall_seconds:
@@ -100,19 +109,22 @@ class Batcher(Generic[Job, Result]):
             with self._changed:
                 self._waiting = deque(entry for entry in self._waiting if entry.future is not future)
 
-    def _work(self) -> None:
-        batch: list[_Entry[Job, Result]] = []
+    def _work(self, number: int) -> None:
+        batch = self._batches[number]
         try:
-            self._warm_up()
-            self.warm = True
-            log.info("ready")
+            if number == 0:
+                self._warm_up()
+                for thread in self._threads[1:]:
+                    thread.start()
+                self.warm = True
+                log.info("ready")
             while self._fill(batch):
-                self._busy_since = time.monotonic()
+                self._busy_since[number] = time.monotonic()
                 if batch:
                     self._answer(batch)
                 elif self._failing:
                     self._check_backend()
-                self._busy_since = None
+                del self._busy_since[number]
                 batch.clear()
         except BaseException:
             log.critical("The model's worker died", exc_info=True)
@@ -132,11 +144,14 @@ class Batcher(Generic[Job, Result]):
                 lambda: self._waiting or self._stopped, self._probe_seconds if self._failing else None
             )
             now = time.monotonic()
-            while self._waiting and len(batch) < self._max_batch:
+            share = math.ceil((len(self._waiting) + sum(map(len, self._batches))) / len(self._batches))
+            while self._waiting and len(batch) < min(share, self._max_batch):
                 entry = self._waiting.popleft()
                 if entry.future.set_running_or_notify_cancel() and not self._expire(entry):
                     self._metrics.stages["queue"].observe(now - entry.queued)
                     batch.append(entry)
+            if self._waiting:
+                self._changed.notify()
             return bool(batch) or not self._stopped
 
     def _answer(self, batch: Sequence[_Entry[Job, Result]]) -> None:

@@ -1,5 +1,7 @@
 """Prometheus metrics. Every label value comes from a closed set, never from a request's text."""
 
+from typing import NamedTuple
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
 from handhold.options import MAX_HANDS_RANGE
@@ -10,6 +12,19 @@ STAGES = ("upload", "decode", "queue", "model", "smooth", "encode")
 DROPS = ("queue_full", "deadline_exceeded", "abandoned", "upload_timeout", "warming_up", "draining", "unhealthy")
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+
+
+class Findings(NamedTuple):
+    """What is counted of a prediction."""
+
+    side: str
+    object: str
+    hands: int
+
+    @staticmethod
+    def of(prediction: Prediction) -> "Findings":
+        name = (prediction.object.name or UNNAMED) if prediction.object else "none"
+        return Findings(prediction.hand.side if prediction.hand else "none", name, len(prediction.hands))
 
 
 class Metrics:
@@ -47,7 +62,7 @@ class Metrics:
         self.drops = {reason: drops.labels(reason) for reason in DROPS}
         self._hands = {side: hands.labels(side) for side in ("right", "left", "none")}
 
-    def count_findings(self, prediction: Prediction) -> None:
-        self._hands[prediction.hand.side if prediction.hand else "none"].inc()
-        self._objects.labels((prediction.object.name or UNNAMED) if prediction.object else "none").inc()
-        self._hand_count.observe(len(prediction.hands))
+    def count_findings(self, findings: Findings) -> None:
+        self._hands[findings.side].inc()
+        self._objects.labels(findings.object).inc()
+        self._hand_count.observe(findings.hands)

@@ -11,16 +11,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from handhold import formats
 from handhold.arrays import Ints
 from handhold.errors import ServerError
 from handhold.images import Photo
 from handhold.options import AnswerOptions, Options
 from handhold.results import ModelInfo, Prediction
 from handhold.video.tracker import LocalModel
+from handhold_app.engine.answers import encode
 from handhold_app.engine.batcher import Batcher
-from handhold_app.engine.metrics import Metrics
+from handhold_app.engine.metrics import Findings, Metrics
+from handhold_app.engine.processes import raised
 from handhold_app.engine.settings import MAX_BUFFERED_BYTES, MAX_DECODED_PIXELS, Settings
+from handhold_app.engine.workers import Reply, Upload, Workers
 
 
 class Model(LocalModel, Protocol):
@@ -72,8 +74,11 @@ class Budget:
 
 
 class Service:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self.model = model
+    """With `workers`, they run the model in its place, and decode and encode all but the frames of streams."""
+
+    def __init__(self, model: Model, settings: Settings, workers: Workers | None = None) -> None:
+        self.model, self._workers = model, workers
+        self._runner = runner = workers or model
         self.settings = settings
         self.draining = False
         # Uploads take no place in the queue, or a few slow senders could fill it.
@@ -86,8 +91,13 @@ class Service:
         self._decoders = ThreadPoolExecutor(settings.decoders, "handhold-decode")
         self._encoders = ThreadPoolExecutor(settings.decoders, "handhold-encode")
         self.metrics = metrics = Metrics()
-        self._batcher: Batcher[Any, Prediction] = Batcher(
-            model.run, warm_up=model.warm_up, probe=self._probe, max_batch=settings.max_batch, metrics=metrics
+        self._batcher: Batcher[Any, Any] = Batcher(
+            runner.run,
+            warm_up=runner.warm_up,
+            probe=self._probe,
+            max_batch=settings.max_batch,
+            metrics=metrics,
+            threads=workers.count if workers else 1,
         )
         info = model.info
         metrics.model.info(
@@ -98,8 +108,8 @@ class Service:
         metrics.buffered_bytes.set_function(lambda: self.buffered_bytes.used)
         metrics.streams.set_function(lambda: self.streams.used)
         metrics.queue_depth.set_function(lambda: self._batcher.depth)
-        metrics.healthy.set_function(lambda: self._batcher.fault is None)
-        metrics.ready.set_function(lambda: self._batcher.warm and self._batcher.fault is None and not self.draining)
+        metrics.healthy.set_function(lambda: self._fault is None)
+        metrics.ready.set_function(lambda: self._batcher.warm and self._fault is None and not self.draining)
 
     def start(self) -> None:
         """Begin to warm up, in the background."""
@@ -111,11 +121,15 @@ class Service:
         self._encoders.shutdown(cancel_futures=True)
 
     @property
+    def _fault(self) -> str | None:
+        return self._batcher.fault or (self._workers.fault if self._workers else None)
+
+    @property
     def warming_up(self) -> bool:
-        return not self._batcher.warm and self._batcher.fault is None
+        return not self._batcher.warm and self._fault is None
 
     def check_health(self) -> None:
-        if fault := self._batcher.fault:
+        if fault := self._fault:
             raise ServerError("unhealthy", f"{fault} Read the server's log, and restart it.")
 
     def check_ready(self) -> None:
@@ -130,26 +144,41 @@ class Service:
 
     async def predict(self, image: bytes, options: Options, answer: AnswerOptions, depth: bytes | None = None) -> bytes:
         """The encoded answer. Cancelling the call withdraws whatever has not begun to run."""
+        if self._workers:
+            return await self._ask_worker(Upload(image, depth, options, answer))
         async with self.predicted(lambda: self.model.prepare(image, depth=depth, **vars(options))) as (job, prediction):
             return await self._encode(prediction, job.image, answer)
 
     @asynccontextmanager
     async def predicted(self, make_job: Callable[[], Any]) -> AsyncIterator[tuple[Any, Prediction]]:
         """The job and its prediction. The request keeps its place and its deadline until the block ends."""
+        async with self._admission() as deadline:
+            job = await self._prepare(make_job)
+            with self._pixels.hold(math.prod(job.image.size)):
+                prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
+                self.metrics.count_findings(Findings.of(prediction))
+                yield job, prediction
+
+    @asynccontextmanager
+    async def _admission(self) -> AsyncIterator[float]:
+        """Holds a place in the queue, and gives the deadline by `time.monotonic()`."""
         self.check_room()
         timeout = self.settings.timeout
-        deadline = time.monotonic() + timeout
         try:
             with self._admitted.hold():
                 async with asyncio.timeout(timeout):
-                    job = await self._prepare(make_job)
-                    with self._pixels.hold(math.prod(job.image.size)):
-                        prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
-                        self.metrics.count_findings(prediction)
-                        yield job, prediction
+                    yield time.monotonic() + timeout
         except TimeoutError:
             message = f"No answer was ready within {timeout:g} s. Try again, with fewer requests at once."
             raise ServerError("deadline_exceeded", message) from None
+
+    async def _ask_worker(self, upload: Upload) -> bytes:
+        async with self._admission() as deadline:
+            reply: Reply = raised(await asyncio.wrap_future(self._batcher.submit(upload, deadline)))
+        self.metrics.count_findings(reply.findings)
+        for stage, seconds in reply.seconds.items():
+            self.metrics.stages[stage].observe(seconds)
+        return reply.body
 
     async def _prepare(self, make_job: Callable[[], Any]) -> Any:
         def prepare() -> Any:
@@ -162,19 +191,15 @@ class Service:
             return await asyncio.get_running_loop().run_in_executor(self._decoders, prepare)
 
     async def _encode(self, prediction: Prediction, image: Photo, answer: AnswerOptions) -> bytes:
-        def encode() -> bytes:
+        def timed() -> bytes:
             with self.metrics.stages["encode"].time():
-                if answer.format == "glb":
-                    return formats.to_glb(prediction)
-                if answer.format == "png":
-                    return formats.to_png(prediction, image.full())
-                return formats.to_json(prediction, mesh=answer.mesh)
+                return encode(prediction, image, answer)
 
         if answer.format == "json":  # Quicker than handing it to a thread.
-            return encode()
-        return await asyncio.get_running_loop().run_in_executor(self._encoders, encode)
+            return timed()
+        return await asyncio.get_running_loop().run_in_executor(self._encoders, timed)
 
     def _probe(self) -> None:
         """Run every stage of the model: naming the hand and the object makes it look for both."""
         grey = np.full((256, 256, 3), 128, np.uint8)
-        self.model.run([self.model.prepare(grey, hand="right", object=next(iter(self.model.objects)))])
+        self._runner.run([self.model.prepare(grey, hand="right", object=next(iter(self.model.objects)))])

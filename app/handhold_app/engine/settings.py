@@ -45,6 +45,9 @@ class Settings(BaseSettings):
     max_streams: int = Field(default=8, ge=0, description="Connections to WS /track that may be open at once.")
     stream_timeout: float = Field(default=60.0, gt=0, description="Seconds that a stream may idle; then it is closed.")
     decoders: int = Field(default=2, gt=0, description="Threads that decode images.")
+    workers: int | None = Field(
+        default=None, ge=0, description="Processes for the work outside the network. Default: 0, but more on a GPU."
+    )
 
     api_key: str | None = Field(default=None, repr=False, description="Require this bearer key. Prefer the variable.")
     cors_origins: Annotated[tuple[str, ...], NoDecode] = Field(

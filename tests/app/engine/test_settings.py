@@ -26,6 +26,7 @@ CHANGED = {
     "timeout": "1.5",
     "upload_timeout": "2.5",
     "decoders": "7",
+    "workers": "0",
     "api_key": "secret",
     "cors_origins": "https://a.example/, https://b.example",
     "log_level": "debug",
