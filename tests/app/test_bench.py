@@ -2,15 +2,16 @@
 
 import re
 import sys
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
 
-from handhold.bundle.manifest import Bundle, shipped_folder
 from handhold.errors import HandholdError, ModelError
 from handhold.images import load_image
 from handhold.video import write_video
-from handhold_app.bench import overload, pytorch, throughput
+from handhold_app.bench import gpu, overload, pytorch, throughput
 from handhold_app.cli import app
 from support.example import EXAMPLE
 
@@ -63,10 +64,14 @@ def test_overload_finds_nothing_lost_and_reports_a_failed_check(monkeypatch, cap
     assert "| good | 200 |" in printed and "| damaged | 4" in printed and "4 answered, exit status 0" in printed
 
 
-def test_the_gpu_check_passes_right_results_and_fails_others(monkeypatch):
-    bundle, images = Bundle.open(shipped_folder()), [EXAMPLE]
-    monkeypatch.setattr(pytorch, "BATCH", 2)
-    assert "| float16: each of 2 |" in list(pytorch.gpu(bundle, images, "cpu"))[-1]
-    monkeypatch.setattr(pytorch, "LIMITS", {"float16": 0})
-    with pytest.raises(ModelError, match="check failed"):
-        list(pytorch.gpu(bundle, images, "cpu"))
+def test_the_gpu_part_checks_each_backend_and_a_failed_row_loses_no_other(monkeypatch, capsys):
+    monkeypatch.setattr(pytorch, "PAPER", replace(pytorch.PAPER, width=4))
+    for name, value in {"NETWORK_SECONDS": 1e-9, "SERVER_SECONDS": 0, "BATCH": 2, "CLIENTS": (1, 3)}.items():
+        monkeypatch.setattr(gpu, name, value)
+    limits = iter([-1, gpu.LIMITS["float32"]])  # No answer can meet the first server's.
+    monkeypatch.setattr(gpu, "LIMITS", Mock(__getitem__=lambda *_: next(limits)))
+    with pytest.raises(ModelError, match="torch, float32: The answers are not the CPU's"):
+        app(["bench", str(EXAMPLE), "--part", "gpu", "--device", "cpu", "--precision", "float32"])
+    printed = capsys.readouterr().out
+    assert re.search(r"The torch backend, float32( \| [\d.]+){4} \|", printed)
+    assert "torch, float32 | failed |" in printed and re.search(r"onnx, float32 \| [\d.]+ .* 0 of 2 \|", printed)

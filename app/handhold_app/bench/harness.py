@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TypeVar
 
 import httpx
@@ -25,6 +26,7 @@ Contestant = Callable[[Path], float]  # gives the seconds that it needed for an 
 
 TURN = 10  # images that one contestant runs before the next
 HOST = "127.0.0.1"
+LOG_TAIL = 3000  # characters of a server's log that are shown: enough for a traceback
 HANG_SECONDS = 60  # An answer that takes longer counts as never coming.
 # By default glibc gives PyTorch's feature maps back to the system, and each pass faults them in again.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -92,6 +94,11 @@ class Served:
     port: int
     process: subprocess.Popen[bytes]
     start_seconds: float
+    log: Path
+
+    def complaints(self) -> str:
+        """The end of the warnings and errors that it has logged."""
+        return _complaints(self.log)
 
     def post(self, format: str, **options: str) -> Callable[[bytes], object]:
         query = {"format": format, **options}
@@ -105,6 +112,19 @@ class Served:
         return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
+def _complaints(log: Path) -> str:
+    lines = [line for line in log.read_text(errors="replace").splitlines() if '"level":"info"' not in line]
+    return "\n".join(lines)[-LOG_TAIL:]
+
+
+def _status(client: httpx.Client, probe: str) -> str:
+    try:
+        answer = client.get(probe)
+    except httpx.TransportError:
+        return "starting"
+    return "ready" if answer.is_success else "unhealthy" if '"unhealthy"' in answer.text else "starting"
+
+
 @contextmanager
 def serving(module: str, *arguments: object, probe: str = "/ready", variables: bool = False) -> Iterator[Served]:
     """`python -m module arguments PORT`, from when `probe` answers. It sees HANDHOLD_* only with `variables`."""
@@ -112,18 +132,16 @@ def serving(module: str, *arguments: object, probe: str = "/ready", variables: b
         port = listener.getsockname()[1]
     command = [sys.executable, "-m", module, *map(str, arguments), str(port)]
     settings = {name: value for name, value in os.environ.items() if variables or not name.startswith("HANDHOLD_")}
-    with httpx.Client(base_url=f"http://{HOST}:{port}", timeout=HANG_SECONDS, trust_env=False) as client:
-        start, quiet = time.perf_counter(), subprocess.DEVNULL
-        process = subprocess.Popen(command, stdout=quiet, stderr=quiet, env=settings, start_new_session=True)
+    client = httpx.Client(base_url=f"http://{HOST}:{port}", timeout=HANG_SECONDS, trust_env=False)
+    with client, NamedTemporaryFile("a", suffix=".log") as file:
+        start, log = time.perf_counter(), Path(file.name)
+        process = subprocess.Popen(command, stdout=file, stderr=file, env=settings, start_new_session=True)
         try:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    if client.get(probe).is_success:
-                        break
+            while (status := _status(client, probe)) != "ready":
+                if status == "unhealthy" or process.poll() is not None:
+                    raise ModelError(f"This server did not start: {' '.join(command)}\n{_complaints(log)}")
                 time.sleep(0.02)
-            else:
-                raise ModelError(f"A server did not start. To see why, run: {' '.join(command)}")
-            yield Served(client, port, process, time.perf_counter() - start)
+            yield Served(client, port, process, time.perf_counter() - start, log)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # with its workers

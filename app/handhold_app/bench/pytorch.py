@@ -1,35 +1,28 @@
-"""The parts that time a bundle beside the paper's network in eager PyTorch: `imported` on a CPU, and `gpu`.
+"""The paper's network in eager PyTorch, and the part that times an `imported` bundle beside it on a CPU.
 
 Run as a module, this is that network as a peer. Its argument, if any, is an imported bundle. For each path on its
 standard input it prints the seconds that the network took.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
-import numpy as np
 import torch
 
 from handhold import Predictor
 from handhold.arrays import Pixels
-from handhold.backends import open_backend
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import HAND_FILE, OBJECTS_FILE, WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.bundle.templates import load_templates
 from handhold.errors import ModelError
-from handhold.export.deviation import deviation_table, distances
 from handhold.images import load_image
 from handhold.modeling.paper.config import PAPER, SIZE
 from handhold.modeling.paper.network import PaperNetwork, load_paper_network, neighbour_tables
 from handhold.modeling.registry import model_spec
 from handhold_app.bench.harness import Contestant, eager_peers, race, timed
-
-BATCH = 16  # the server's largest by default
-LIMITS = {"float32": 0.05, "float16": 2.0}  # millimetres that the median joint may lie from the CPU's: rounding alone
-CHECKED_IMAGES = 20  # more than a batch, so that a second, smaller batch follows
 
 
 def read_crop(path: Path) -> Pixels:
@@ -54,7 +47,7 @@ def network_of(bundle: Bundle) -> PaperNetwork:
     return load_paper_network(bundle.folder / WEIGHTS_FILE)
 
 
-def eager(network: PaperNetwork, device: str) -> Contestant:
+def eager(network: PaperNetwork, device: str) -> Callable[[Pixels], None]:
     """The network alone, in float32, on one crop."""
     network.to(device)
 
@@ -64,7 +57,7 @@ def eager(network: PaperNetwork, device: str) -> Contestant:
         for output in network.serve({name: value.to(device) for name, value in inputs.items()}).values():
             output.cpu()
 
-    return timed(read_crop, run)
+    return run
 
 
 def told_everything(predictor: Predictor) -> dict[str, object]:
@@ -86,48 +79,8 @@ def imported(bundle: Bundle, images: Sequence[Path]) -> Iterator[str]:
         yield race(entries, images)
 
 
-def _checked_entries(bundle: Bundle, precision: str, device: str, images: Sequence[Path]) -> dict[str, Contestant]:
-    backend = open_backend(bundle, "onnx", device, precision)
-    predictor, paper = Predictor(bundle.folder, backend), model_spec(bundle.manifest.name).full_network
-    options, crops = told_everything(predictor) if paper else {}, [read_crop(path) for path in images]
-    exact = Predictor(bundle.folder, "onnx", "cpu")
-    # One by one and together: every batch size, with other images each time, as a stale buffer would not survive.
-    expected = 2 * [exact.predict(crop, **options) for crop in crops]
-    found = [predictor.predict(crop, **options) for crop in crops] + predictor.predict(list(crops), **options)
-    joints = distances(expected, found).joints
-    if not (len(joints) and np.median(joints) <= LIMITS[precision]):
-        raise ModelError(f"The check failed.\n{deviation_table(expected, {f'{precision} on {device}': found})}")
-
-    def each(batch: Contestant) -> Contestant:
-        return lambda path: batch(path) / BATCH
-
-    entries = {
-        f"{precision}: a whole prediction": timed(read_crop, lambda crop: predictor.predict(crop, **options)),
-        f"{precision}: each of {BATCH}": each(timed(read_crop, lambda c: predictor.predict([c] * BATCH, **options))),
-    }
-    if paper:
-
-        def network(count: int) -> Contestant:
-            number = np.zeros((), np.int64)
-            return timed(read_crop, lambda crop: backend.run([("paper", {"image": crop, "number": number})] * count))
-
-        entries[f"{precision}: the network alone"] = network(1)
-        entries[f"{precision}: the network alone, each of {BATCH}"] = each(network(BATCH))
-    return entries
-
-
-def gpu(bundle: Bundle, images: Sequence[Path], device: str = "cuda") -> Iterator[str]:
-    """Check each precision against the CPU's results, then time it."""
-    entries: dict[str, Contestant] = {}
-    for precision in [precision for precision in bundle.precisions if precision in LIMITS]:
-        entries |= _checked_entries(bundle, precision, device, list(dict.fromkeys(images))[:CHECKED_IMAGES])
-        yield f"{precision} on {device} gives the CPU's joints within {LIMITS[precision]} mm, at the median."
-    if model_spec(bundle.manifest.name).full_network:
-        entries = {"The network alone, eager PyTorch": eager(network_of(bundle), device)} | entries
-    yield race(entries, images)
-
-
 if __name__ == "__main__":
-    peer = eager(network_of(Bundle.open(Path(sys.argv[1]))) if sys.argv[1:] else untrained_network(), "cpu")
+    network = network_of(Bundle.open(Path(sys.argv[1]))) if sys.argv[1:] else untrained_network()
+    peer = timed(read_crop, eager(network, "cpu"))
     for line in sys.stdin:
         print(peer(Path(line.rstrip("\n"))), flush=True)

@@ -25,6 +25,16 @@ class Part(StrEnum):
     gpu = "gpu"
 
 
+class Device(StrEnum):
+    cuda = "cuda"
+    cpu = "cpu"
+
+
+class Precision(StrEnum):
+    float16 = "float16"
+    float32 = "float32"
+
+
 def bench(
     images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops to time.")],
     parts: Annotated[
@@ -44,6 +54,8 @@ def bench(
     frames: Annotated[int, Option(min=1, help="endurance: how many to stream. The default is 30 minutes.")] = 54_000,
     requests: Annotated[int, Option(min=1, help="overload: how many to send, all of the first image.")] = 20_000,
     clients: Annotated[int, Option(min=1, help="overload: how many send them.")] = 200,
+    device: Annotated[Device, Option(help="gpu: cpu runs the same code without a card.")] = Device.cuda,
+    precisions: Annotated[list[Precision] | None, Option("--precision", help="gpu: repeat it. Default: both.")] = None,
 ) -> None:
     """Time each interface in turn with the peers. Run it on an idle Linux machine."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a killed run would leave its servers behind.
@@ -78,10 +90,11 @@ def bench(
 
                 return imported(bundle, paths)
             case Part.gpu:
-                from handhold_app.bench.pytorch import gpu
+                from handhold_app.bench.gpu import gpu
 
-                return gpu(bundle, paths)
+                bundles = [Bundle.open(shipped_folder()), *([bundle] if model else [])]
+                return gpu(bundles, images, device.value, [precision.value for precision in precisions or Precision])
 
     for part in parts or (Part.latency, Part.throughput, Part.offline):
         for piece in run(part):
-            typer.echo(piece + "\n")
+            typer.echo(piece if part is Part.gpu else piece + "\n")  # that part comes a row at a time
