@@ -16,14 +16,12 @@ import numpy as np
 import orjson
 from PIL import ExifTags, Image
 
-from handhold.arrays import Ints
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.depth_images import one_depth_each, read_samples
 from handhold.errors import InputError, ServerError
 from handhold.formats import from_dict
 from handhold.geometry.contact import measure_contact, surface_of, template_of
+from handhold.geometry.hand_rig import shipped_hand
 from handhold.images import ImageSource, load_photo
 from handhold.options import Options, to_query
 from handhold.results import Contact, Hand, HeldObject, ModelInfo, Prediction
@@ -90,13 +88,8 @@ class Client:
         """Measure contact here, against the server's template, as after moving the hand or the object."""
         surface = surface_of(template_of(held, self.objects))
         return measure_contact(
-            hand.vertices, hand.faces, self._parts, surface, held.rotation, held.translation, threshold
+            hand.vertices, hand.faces, shipped_hand().parts, surface, held.rotation, held.translation, threshold
         )
-
-    @functools.cached_property
-    def _parts(self) -> Ints:
-        """Every model's hand is in MANO's vertex order, so the shipped one's parts fit the server's."""
-        return HandModel.load(shipped_folder() / HAND_FILE).parts
 
     def _request(
         self,

@@ -116,6 +116,12 @@ class HandRig:
 
 
 @cache
+def shipped_hand() -> HandModel:
+    """Every model's hand is in MANO's vertex order, so this one's bones and parts fit any."""
+    return HandModel.load(shipped_folder() / HAND_FILE)
+
+
+@cache
 def served_rig() -> HandRig:
-    """The rig behind `hand.pose` and `hand.shape`. Every model's hand is in MANO's vertex order, so one fits all."""
-    return HandRig(HandModel.load(shipped_folder() / HAND_FILE))
+    """The rig behind `hand.pose` and `hand.shape`."""
+    return HandRig(shipped_hand())

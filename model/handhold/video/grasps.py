@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from handhold.arrays import Floats
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import HAND_FILE, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.geometry.contact import measure_contact, surface_of, template_of
+from handhold.geometry.hand_rig import shipped_hand
 from handhold.geometry.vectors import lengths
 from handhold.options import Options
 from handhold.pipeline.collision import CollisionSolver
@@ -20,12 +18,6 @@ from handhold.results import Camera, Contact, Hand, HeldObject, Interaction, Pre
 from handhold.timeline import Event, hand_id, with_interactions
 
 SAME_SURFACE = 1e-6  # metres between the vertices of two shapes that are one
-
-
-@cache
-def _hand_model() -> HandModel:
-    """Every model's hand is in MANO's vertex order, so the shipped one's bones and parts fit any."""
-    return HandModel.load(shipped_folder() / HAND_FILE)
 
 
 class ContactKeeper:
@@ -38,8 +30,8 @@ class ContactKeeper:
         self, templates: Mapping[str, Template], rigged: Callable[[Hand, Camera], Hand], config: PipelineConfig
     ) -> None:
         self._templates, self._rigged, self._config = templates, rigged, config
-        self._regressor, self._parts = _hand_model().regressor, _hand_model().parts
-        self._solve = CollisionSolver(_hand_model(), config.collision)
+        self._regressor, self._parts = shipped_hand().regressor, shipped_hand().parts
+        self._solve = CollisionSolver(shipped_hand(), config.collision)
         self._unnamed: dict[int, Template] = {}  # by id; a surface is slow to prepare, and seldom changes
 
     def __call__(self, smoothed: Prediction, options: Options) -> Prediction:
