@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from typer.testing import CliRunner
 
 from handhold import Predictor
 from handhold.images import load_image
-from handhold.video import Video, write_video
+from handhold.video import Video, track, write_video
 from handhold_app.cli import app
 from support import ROOT
 from support.example import EXAMPLE
@@ -68,9 +69,12 @@ def test_the_python(url):
 
 
 @pytest.mark.slow
-def test_a_video_tracked_through_a_server_is_near_one_tracked_here(url):
-    """The server searches every frame, so its crops differ from those of following."""
+def test_a_video_tracked_through_a_server_is_the_one_that_searching_each_frame_gives_here(url):
+    """Only a `Predictor` can start from the last frame, which changes its crops a little."""
     run("handhold predict clip.mp4 -o here.npz")
     run(f"handhold predict clip.mp4 -o there.npz --url {url}")
+    predictor = Predictor()
+    searched = track(SimpleNamespace(objects=predictor.objects, predict=predictor.predict), Video("clip.mp4"))
     with np.load("here.npz") as here, np.load("there.npz") as there:
+        assert np.abs([one.hand.joints for one in searched] - there["hand_joints"]).max() < 0.002
         assert np.linalg.norm(here["hand_joints"] - there["hand_joints"], axis=-1).mean() < 0.015
