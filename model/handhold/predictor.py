@@ -42,8 +42,9 @@ class Job:
     camera: Camera
     box: tuple[int, int, int, int]
     depth: DepthImage | None = None
-    expected: tuple[ExpectedHand, ...] = ()  # `Tracker` sets these two; see `Hints`
+    expected: tuple[ExpectedHand, ...] = ()  # `Tracker` sets these three; see `Hints`
     search: Search = Search.FULL
+    tiles: tuple[Circle, ...] = ()
 
 
 def _boxes_overlap(one: Box, other: Box) -> bool:
@@ -169,6 +170,7 @@ class Predictor:
             unnamed_objects=options.object != "known",
             expected=job.expected,
             search=job.search,
+            tiles=job.tiles,
         )
         shown = job.image.full()[y0:y1, x0:x1] if options.box else job.image
         picture = Picture(shown, (fx, fy, cx - x0, cy - y0), job.camera.distortion)

@@ -27,6 +27,16 @@ class Job:
     options: Options
     expected: tuple = ()
     search: object = None
+    tiles: tuple = ()
+
+    @property
+    def box(self):
+        return clip_box(self.options.box, *self.image.size) if self.options.box else (0, 0, *self.image.size)
+
+    @property
+    def camera(self):
+        given = self.options.intrinsics
+        return Camera(*self.image.size, given, False, "given") if given else choose_camera(self.image, None)
 
 
 def fingerprint(pixels):
@@ -81,8 +91,7 @@ class FakePredictor:
         return [self._answer(job) for job in jobs]
 
     def _answer(self, job):
-        options, given = job.options, job.options.intrinsics
-        camera = Camera(*job.image.size, given, False, "given") if given else choose_camera(job.image, None)
+        options, camera = job.options, job.camera
         rng = np.random.default_rng(0)
         centre = np.array([0, 0, options.wrist_depth or 0.5])
         vertices = rng.uniform(-0.005, 0.005, (778, 3)) + centre

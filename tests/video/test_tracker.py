@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -204,6 +205,22 @@ def test_the_shipped_model_follows_without_detection_and_notices_hands_that_come
     frame[:, : SIDE + 20] = 128
     assert [hand.id for hand in tracker.update(frame, 0.5).hands] == [2]
     assert tracker.update(np.full_like(frame, 128), 0.55).hands == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("box", [None, (20, 10, 1000, 560)])
+def test_a_still_picture_is_not_searched_and_a_tiny_hand_beside_a_close_up_is_noticed_in_half_a_second(box):
+    graphs = Counter()
+    backend = WatchedBackend(shipped_backend(), lambda requests, _: graphs.update(name for name, _ in requests))
+    tracker, frame = Tracker(Predictor(backend=backend), object="none", box=box), np.full((560, 1000, 3), 128, np.uint8)
+    frame[40:540, 40:540] = cv2.resize(IMAGE, (500, 500))
+    tracker.update(frame, 0)
+    graphs.clear()
+    assert len(tracker.update(frame, 0.45).hands) == 1 and graphs["detect"] == 0
+    frame[420:530, 860:970] = cv2.resize(IMAGE, (110, 110), interpolation=cv2.INTER_AREA)
+    tracker.prepare(frame, 0.86)  # as a server does before it finds its queue full
+    assert len(tracker.update(frame, 0.9).hands) == 2 and graphs["detect"] == 2
+    assert tracker.update(frame[:, :900], 1.35).hand.id == 1
 
 
 @pytest.mark.slow

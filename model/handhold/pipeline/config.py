@@ -298,7 +298,10 @@ class TrackingConfig:
     """From frame to frame. "Widths" are those of a hand or an object in the image."""
 
     search_interval: float = 0.4  # seconds; a new hand must be noticed within half a second
-    full_search_interval: float = 1.5  # seconds between the slow searches that find a tiny hand beside a close-up
+    full_search_interval: float = 4.0  # seconds after which even a still tile is searched, as a hand may be missed
+    close_up_tiles: int = 2  # in each search beside a close-up, whose arm and body keep several tiles changing
+    changed_level: float = 20.0  # of 255, in any colour of a cell; above a camera's noise and most flicker
+    own_change_reach: float = 1.3  # radii around a followed hand, within which a change is that hand's own
     offline_search_interval: float = 0.1  # seconds, in a whole video, where nobody waits for each frame
     probation: float = 0.2  # seconds for which a new hand's side is judged in every frame; later only in searches
     longest_gap: float = 0.5  # seconds for which something that is not seen keeps its id

@@ -16,7 +16,7 @@ class Search(IntEnum):
     """How hard tracking looks for other hands and objects than the expected ones."""
 
     NONE = 0
-    QUICK = 1  # beside a close-up of a hand, it skips the tiles in which a tiny one could be found
+    QUICK = 1  # the whole picture once, and `Hints.tiles`
     FULL = 2
 
 
@@ -45,6 +45,7 @@ class Hints:
     unnamed_objects: bool = True
     expected: tuple[ExpectedHand, ...] = ()  # the main one first
     search: Search = Search.FULL
+    tiles: tuple[Circle, ...] = ()  # where a quick search looks for tiny hands
 
 
 @dataclass(frozen=True)

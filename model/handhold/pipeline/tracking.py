@@ -8,18 +8,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from handhold.arrays import Floats
 from handhold.bundle.templates import Template
 from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.association import Association, Associator
 from handhold.pipeline.batching import Steps, together
-from handhold.pipeline.config import PipelineConfig
+from handhold.pipeline.config import DetectionConfig, PipelineConfig
 from handhold.pipeline.crops import Circle, Picture, knuckle_direction
-from handhold.pipeline.detection import Candidate, Detections, LocatedHand, LocatedObject, Verifier
+from handhold.pipeline.detection import Candidate, Detections, Detector, LocatedHand, LocatedObject, Locator, Verifier
 from handhold.pipeline.estimates import ExpectedHand, Hints, Search
 from handhold.pipeline.hand import HandFinder, RoughHand
 from handhold.pipeline.object import ObjectFinder, RoughObject
 
 Detect = Callable[[Picture, Hints], Steps[Detections]]
+
+
+class _ChosenTilesDetector(Detector):
+    """Searches the whole picture, and only the `chosen` of its tiles."""
+
+    def __init__(self, config: DetectionConfig, chosen: Sequence[Circle]) -> None:
+        super().__init__(config if chosen else replace(config, never_tiled_side=np.inf))
+        self._chosen = list(chosen)
+
+    def tiles(self, size: Floats) -> list[Circle]:
+        return self._chosen
 
 
 class Follower:
@@ -36,7 +48,7 @@ class Follower:
         config: PipelineConfig,
     ) -> None:
         self._detect, self._hands, self._objects, self._associator = detect, hands, objects, associator
-        self._added = added
+        self._added, self._locator = added, Locator(config, has_added_objects=False)  # which matters only to zooming
         self._verifier, self._config, self._tracking = Verifier(config), config, config.tracking
         self._numbers = {template.name: number for number, template in enumerate(templates)}
 
@@ -45,8 +57,8 @@ class Follower:
         nothing_to_find = hints.no_object and len(hints.expected) >= hints.max_hands
         detections = None
         if hints.search and not nothing_to_find:
-            is_quick = hints.search is Search.QUICK  # which is how the detector searches for one hand
-            detections = yield from self._detect(picture, replace(hints, max_hands=1) if is_quick else hints)
+            search = self._quick_search if hints.search is Search.QUICK else self._detect
+            detections = yield from search(picture, hints)
         expected = [one for one in hints.expected if self._in_view(picture, one)]
         hands, objects = yield from together(
             together(*(self._hand(picture, one, detections) for one in expected)),
@@ -60,6 +72,13 @@ class Follower:
         if detections:
             followed = yield from self._with_newcomers(picture, detections, followed, hints)
         return self._associator.share_objects(followed)
+
+    def _quick_search(self, picture: Picture, hints: Hints) -> Steps[Detections]:
+        detector = _ChosenTilesDetector(self._config.detection, hints.tiles)
+        whole, candidates = yield from together(
+            self._locator(picture, picture.whole), detector(picture, hints.max_hands)
+        )
+        return Detections(candidates, self._locator.read_hand(whole), whole, whole)
 
     def _in_view(self, picture: Picture, expected: ExpectedHand) -> bool:
         places = picture.project(expected.joints)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from handhold.arrays import Floats, Pixels
 from handhold.errors import InputError
+from handhold.pipeline.estimates import Search
 from handhold.results import Interaction, Prediction
 from handhold.timeline import (
     Timed,
@@ -127,8 +128,8 @@ class _Passes:
     def _tracker(self) -> Tracker:
         tracker = Tracker(self._model, **self._options)
         tracks = tracker.tracks
-        interval = min(tracks.search_interval, tracker.config.tracking.offline_search_interval)
-        tracks.search_interval = tracks.full_search_interval = interval
+        tracks.search_interval = min(tracks.search_interval, tracker.config.tracking.offline_search_interval)
+        tracks.regular_search = Search.FULL
         return tracker
 
     def _predictions(

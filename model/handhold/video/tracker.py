@@ -15,9 +15,11 @@ from handhold.geometry.hand_rig import served_rig
 from handhold.images import ImageSource
 from handhold.options import Box, Options, parse_options
 from handhold.pipeline.config import PipelineConfig, load_config
-from handhold.pipeline.crops import box_around
+from handhold.pipeline.crops import Circle, box_around
+from handhold.pipeline.estimates import Search
 from handhold.results import Camera, Hand, Prediction
 from handhold.timeline import TrackedPrediction
+from handhold.video.changes import TileSchedule, thumbnail
 from handhold.video.grasps import ContactKeeper, GraspEvents
 from handhold.video.smoothing import LiveSmoother
 from handhold.video.tracks import Tracks
@@ -65,6 +67,8 @@ class Tracker:
         self._smooth = LiveSmoother(self.tracks, self.config.smoothing)
         self._keep_contact = ContactKeeper(model.objects, rigged, self.config)
         self._events = GraspEvents(self.config.tracking)
+        self._schedule: TileSchedule | None = None
+        self._prepared_schedule: TileSchedule | None = None  # which counts once its frame is finished
 
     def update(self, frame: ImageSource, time: float, **options: object) -> TrackedPrediction:
         """The answer for `frame`, taken at `time` seconds. `options` hold for this frame alone, as `depth` does.
@@ -85,10 +89,14 @@ class Tracker:
         assert isinstance(self._model, LocalModel)
         self._check(time)
         job = self._model.prepare(frame, **self._frame_options() | options)
-        return replace(job, expected=self.tracks.expected(time), search=self.tracks.search(time))
+        job = replace(job, expected=self.tracks.expected(time), search=self.tracks.search(time))
+        is_due = self.tracks.is_search_due(time)
+        job, self._prepared_schedule = self._scheduled(job, time) if is_due else (job, self._schedule)
+        return job
 
     def finish(self, answer: Prediction, time: float, **options: object) -> TrackedPrediction:
         """Take in the model's answer for the next frame, and smooth it."""
+        self._schedule = self._prepared_schedule
         has_depth_image = options.pop("depth", None) is not None
         return self.complete(self._smooth(self.tracks.update(answer, time), time, has_depth_image), time, **options)
 
@@ -117,6 +125,18 @@ class Tracker:
         if isinstance(self._model, LocalModel):
             return self._model.run([self._model.prepare(frame, **options)])[0]
         return self._model.predict(frame, **options)
+
+    def _scheduled(self, job: Any, time: float) -> tuple[Any, TileSchedule]:
+        """A `job` that searches for new hands, narrowed to where the picture has changed."""
+        x0, y0, x1, y1 = job.box
+        size = x1 - x0, y1 - y0
+        cells = thumbnail(job.image.pixels[y0:y1, x0:x1] if job.options.box else job.image.pixels, size)
+        if job.search is Search.FULL or self._schedule is None or self._schedule.size != size:
+            return replace(job, search=Search.FULL), TileSchedule.start(self.config, size, cells, time)
+        hands = [Circle.around(job.camera.project(hand.joints) - (x0, y0)) for hand in job.expected]
+        tiles, schedule = self._schedule.advance(cells, hands, time)
+        is_needed = tiles or job.options.object != "none"  # an object may come into a hand with no change beside it
+        return replace(job, search=Search.QUICK if is_needed else Search.NONE, tiles=tuple(tiles)), schedule
 
     def _frame_options(self) -> dict[str, object]:
         """`hand_box` refers to the first frame."""

@@ -167,16 +167,20 @@ class Tracks:
         self, templates: Mapping[str, Template], options: Options, config: TrackingConfig, search_interval: float
     ) -> None:
         self._templates, self._options, self._config = templates, options, config
-        self.search_interval, self.full_search_interval = search_interval, config.full_search_interval
+        self.search_interval, self.regular_search = search_interval, Search.QUICK
         self.hands: dict[int, HandTrack] = {}  # by id
         self.objects: dict[int, ObjectTrack] = {}
-        self.time = self._searched_at = self._fully_searched_at = -math.inf  # `time` is the last frame's
+        self.time = self._searched_at = -math.inf  # `time` is the last frame's
         self._hand_ids, self._object_ids = count(1), count(1)
+
+    def is_search_due(self, time: float) -> bool:
+        """Whether the frame at `time` is searched for new hands."""
+        return not self.hands or time - self._searched_at >= self.search_interval
 
     def search(self, time: float) -> Search:
         """What the frame at `time` needs."""
-        if not self.hands or time - self._fully_searched_at >= self.full_search_interval:
-            return Search.FULL
+        if self.is_search_due(time):
+            return self.regular_search if self.hands else Search.FULL
         misses_object = any(
             track.name and (track.last_seen < self.time or not track.is_worth_following(time))
             for track in self.objects.values()
@@ -184,7 +188,7 @@ class Tracks:
         if self._options.object in self._templates:
             held = min(self.hands.values(), key=self.rank).held
             misses_object |= not (held and held.name == self._options.object)
-        return Search.QUICK if misses_object or time - self._searched_at >= self.search_interval else Search.NONE
+        return Search.QUICK if misses_object else Search.NONE
 
     def expected(self, time: float) -> tuple[ExpectedHand, ...]:
         """The main hand comes first. After a pause nothing is expected."""
@@ -212,7 +216,7 @@ class Tracks:
 
         A hand keeps the side that the model gave it here, which may not be its track's.
         """
-        search, parts = self.search(time), [part for part in answer.interactions if part.hand]
+        is_searched, parts = self.is_search_due(time), [part for part in answer.interactions if part.hand]
         tracks = [
             self._see_hand(track, hand, time, is_first=place == 0)
             for place, (track, hand) in enumerate(zip(self._match_hands(answer.hands, time), answer.hands, strict=True))
@@ -229,8 +233,7 @@ class Tracks:
             alone = things[answer.object.id]
             shown.append(Interaction(None, replace(alone.latest, id=alone.id), None))
 
-        self._searched_at = time if search else self._searched_at
-        self._fully_searched_at = time if search is Search.FULL else self._fully_searched_at
+        self._searched_at = time if is_searched else self._searched_at
         self.time, longest = time, self._config.longest_gap
         self.hands = {id: track for id, track in self.hands.items() if time - track.last_seen < longest}
         self.objects = {id: track for id, track in self.objects.items() if time - track.last_seen < longest}
@@ -245,9 +248,7 @@ class Tracks:
         has_rival = any(other.side == wanted and other is not track for other in self.hands.values())
         if track.side == wanted and (self._is_boxed(track) or not has_rival):
             return False
-        is_new = time - track.first_seen < self._config.probation
-        is_due = time - self._searched_at >= self.search_interval
-        return is_new or is_due or time - self._fully_searched_at >= self.full_search_interval
+        return time - track.first_seen < self._config.probation or self.is_search_due(time)
 
     def _see_hand(self, track: HandTrack | None, hand: Hand, time: float, is_first: bool) -> HandTrack:
         if track is None:
