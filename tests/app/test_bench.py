@@ -64,14 +64,15 @@ def test_overload_finds_nothing_lost_and_reports_a_failed_check(monkeypatch, cap
     assert "| good | 200 |" in printed and "| damaged | 4" in printed and "4 answered, exit status 0" in printed
 
 
-def test_the_gpu_part_checks_each_backend_and_a_failed_row_loses_no_other(monkeypatch, capsys):
+def test_the_gpu_part_checks_each_backend_and_a_failed_row_loses_no_other(monkeypatch, capsys, caplog):
     monkeypatch.setattr(pytorch, "PAPER", replace(pytorch.PAPER, width=4))
     for name, value in {"NETWORK_SECONDS": 1e-9, "SERVER_SECONDS": 0, "BATCH": 2, "CLIENTS": (1, 3)}.items():
         monkeypatch.setattr(gpu, name, value)
     limits = iter([-1, gpu.LIMITS["float32"]])  # No answer can meet the first server's.
     monkeypatch.setattr(gpu, "LIMITS", Mock(__getitem__=lambda *_: next(limits)))
-    with pytest.raises(ModelError, match="torch, float32: The answers are not the CPU's"):
+    with pytest.raises(ModelError, match=r"rows failed: [^;]* torch, float32\.$"):
         app(["bench", str(EXAMPLE), "--part", "gpu", "--device", "cpu", "--precision", "float32"])
     printed = capsys.readouterr().out
+    assert "The answers are not the CPU's" in caplog.text
     assert re.search(r"The torch backend, float32( \| [\d.]+){4} \|", printed)
     assert "torch, float32 | failed |" in printed and re.search(r"onnx, float32 \| [\d.]+ .* 0 of 2 \|", printed)

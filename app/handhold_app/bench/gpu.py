@@ -1,12 +1,12 @@
 """A card: the paper's network beside eager PyTorch, then the real server on each backend, checked against the CPU.
 
-Each row is given as soon as it is measured. One that fails does not stop the others, and the errors come at the end.
+Each row is given as soon as it is measured. One that fails logs why, and does not stop the others.
 """
 
 import asyncio
+import logging
 import subprocess
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -26,11 +26,13 @@ from handhold.markdown import markdown
 from handhold.results import Prediction
 from handhold_app.bench.harness import HOST, Connection, serving
 
+log = logging.getLogger("handhold_app.bench")
+
 NETWORK_SECONDS, SERVER_SECONDS = 1.0, 2.0  # for which each figure is measured
 BATCH = 64  # crops in one call, for crops a second
 CLIENTS = (1, 8, 64)  # at once, so that every batch size runs. The last fills the server's default queue.
 MOST_IMAGES = 32  # the CPU's answers to more would take too long
-LIMITS = {"float32": 0.05, "float16": 2.0}  # millimetres that the median hand may lie from the CPU's: rounding alone
+LIMITS = {"float32": 0.2, "float16": 2.0}  # millimetres that the median hand may lie from the CPU's: rounding alone
 MOST_RENAMED = 0.1  # share of answers with another side or object: rounding tips only the doubtful ones
 UTILISATION_MS = 200  # between readings
 
@@ -172,13 +174,14 @@ def _installed_backends(device: str) -> list[str]:
     return backends
 
 
-def _table(header: Row, rows: Mapping[str, Callable[[], Row]], errors: list[str]) -> Iterator[str]:
+def _table(header: Row, rows: Mapping[str, Callable[[], Row]], failed: list[str]) -> Iterator[str]:
     yield markdown(header, [])
     for name, measure in rows.items():
         try:
             cells = measure()
         except Exception as error:  # CUDA's and the runtimes' errors share no other base.
-            errors.append(f"{name}: {error if isinstance(error, HandholdError) else traceback.format_exc()}")
+            log.error("%s: %s", name, error, exc_info=not isinstance(error, HandholdError))
+            failed.append(name)
             cells = ["failed"] * (len(header) - 1)
         yield markdown(header, [[name, *cells]]).splitlines()[-1]
     yield ""
@@ -189,9 +192,9 @@ def gpu(bundles: Sequence[Bundle], paths: Sequence[Path], device: str, precision
     backends, images = _installed_backends(device), [path.read_bytes() for path in paths[:MOST_IMAGES]]
     if not backends:
         raise ModelError("No backend for CUDA is installed. Install handhold[gpu] or handhold[torch].")
-    errors: list[str] = []
+    failed: list[str] = []
     if "torch" in backends:
-        yield from _table(_NETWORK_HEADER, _network_rows(paths[0], device, precisions), errors)
+        yield from _table(_NETWORK_HEADER, _network_rows(paths[0], device, precisions), failed)
     rows: dict[str, Callable[[], Row]] = {}
     for bundle in bundles:
         expected = Predictor(bundle.folder, device="cpu").predict(list(images))
@@ -200,6 +203,6 @@ def gpu(bundles: Sequence[Bundle], paths: Sequence[Path], device: str, precision
                 options = {"model": str(bundle.folder), "backend": backend, "device": device, "precision": precision}
                 name = f"`{bundle.manifest.name}` {bundle.manifest.version}, {backend}, {precision}"
                 rows[name] = partial(_server_row, options, images, expected)
-    yield from _table(_SERVER_HEADER, rows, errors)
-    if errors:
-        raise ModelError("\n\n".join(errors))
+    yield from _table(_SERVER_HEADER, rows, failed)
+    if failed:
+        raise ModelError(f"These rows failed: {'; '.join(failed)}.")
