@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -111,6 +112,14 @@ class BoundGraph:
         return self._outputs.read(len(samples))
 
 
+@cache
+def _share_one_arena() -> None:
+    """Each session would otherwise keep its own working memory, although only two ever run at once."""
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+
+
 class _CpuSession:
     def __init__(self, path: Path, threads: int) -> None:
         options = fixed_batch_options(1)
@@ -118,6 +127,8 @@ class _CpuSession:
         # Each session has its own threads. Spinning after one run would take the cores from the next one's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.dynamic_block_base", "4")  # a slowed thread then takes less work
+        _share_one_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         self._session = open_session(path, options, [CPU])
         self._names = [output.name for output in self._session.get_outputs()]
 
