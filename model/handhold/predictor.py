@@ -145,6 +145,8 @@ class Predictor:
 
     def rigged(self, hand: Hand, camera: Camera, parameters: HandParameters | None = None) -> Hand:
         """`hand` with a mesh that its `pose` and `shape` give exactly; see `HandRig.rigged`."""
+        bone_play = np.inf if self._raw_mesh else self.config.hand.bone_play
+        parameters = parameters or self._rig.fit(hand.vertices, hand.joints[0], hand.side, bone_play)
         posed = self._rig.rigged(hand, camera, parameters)
         hand = replace(hand, pose=posed.pose, shape=posed.shape) if self._raw_mesh else posed
         return replace(hand, mano=self._fit_mano(hand.vertices, hand.side)) if self._fit_mano else hand

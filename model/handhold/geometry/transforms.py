@@ -8,9 +8,11 @@ from scipy.spatial import KDTree
 from handhold.arrays import Floats
 from handhold.bundle.templates import Template
 from handhold.geometry.triangles import area_vectors
+from handhold.geometry.vectors import cross_matrices
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])  # of the camera's x axis
 MIRRORED_TURN = -MIRROR.diagonal()  # the factors that take a rotation vector to its image in that mirror
+_IDENTITY = np.eye(3)
 
 
 def nearest_rotation(matrices: Floats) -> Floats:
@@ -23,6 +25,17 @@ def nearest_rotation(matrices: Floats) -> Floats:
     u, _, vt = np.linalg.svd(matrices)
     u[..., 2] *= np.linalg.det(u @ vt)[..., None]
     rotations: Floats = u @ vt
+    return rotations
+
+
+def small_rotations(turns: Floats) -> Floats:
+    """Exact rotations (..., 3, 3) that match the rotation vectors `turns` (..., 3) while those are small.
+
+    This is the Cayley transform, which takes far fewer array operations than Rodrigues' formula.
+    """
+    crossed = cross_matrices(turns)
+    shares = 1 / (1 + np.vecdot(turns, turns) / 4)
+    rotations: Floats = _IDENTITY + shares[..., None, None] * (crossed + crossed @ crossed / 2)
     return rotations
 
 

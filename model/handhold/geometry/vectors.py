@@ -1,6 +1,7 @@
 """Small-array helpers for the serving path, where NumPy's and SciPy's general versions cost many times the sums."""
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from handhold.arrays import Floats
 
@@ -17,6 +18,12 @@ def lengths(vectors: Floats) -> Floats:
     """Along the last axis."""
     norms: Floats = np.sqrt(np.vecdot(vectors, vectors))
     return norms
+
+
+def solve_positive(matrix: Floats, wanted: Floats) -> Floats:
+    """The x (N,) in `matrix @ x = wanted`, for a symmetric, positive definite `matrix` (N, N), by Cholesky."""
+    solution: Floats = dposv(matrix.T, wanted)[1]
+    return solution
 
 
 def softmax(logits: Floats) -> Floats:

@@ -177,12 +177,11 @@ class CompactEstimator:
             scale = float(lengths(shared.centre) / lengths(grasp.pose.centre))
         vertices, pose = scale * vertices, shared or (grasp.pose and grasp.pose.farther(scale))
 
-        if self._finish is Finish.COLLISION_FREE:
+        if pose and self._finish is Finish.COLLISION_FREE:
+            # The served hand is the rig's, so that is what must clear the object. An empty one is fitted only later.
             side: Side = "left" if hand.left else "right"
             fitted = self._rig.fit(vertices, regressor[0] @ vertices, side, self.config.hand.bone_play)
-            vertices = self._rig.vertices(fitted)
-            if pose:
-                vertices, pose = self._resolve_collision(vertices, pose, grasp.touching)
+            vertices, pose = self._resolve_collision(self._rig.vertices(fitted), pose, grasp.touching)
 
         # That may have moved what must stay: take the whole grasp back.
         if pose and shared:
