@@ -58,10 +58,23 @@ def test_the_sign_agrees_with_winding_numbers_on_each_template(name):
 def test_leaving_out_far_points_loses_no_near_one(name, spread, away):
     points = away + spread * np.random.default_rng(3).normal(size=(800, 3))
     exact = surface(name).query(points)[0]
-    rows, distances, _ = surface(name).within(points, 0.005)
+    rows, distances = surface(name).within(points, 0.005)
     assert {*np.flatnonzero(exact <= 0.005), exact.argmin()} <= set(rows)
     assert np.array_equal(distances, exact[rows])
     assert spread < 0.1 or len(rows) < 200
+
+
+@pytest.mark.parametrize("name", ["003_cracker_box", "006_mustard_bottle", "024_bowl"])
+@pytest.mark.parametrize("named", [True, False])
+def test_tangent_planes_give_nearly_the_exact_distances(name, named):
+    template = TEMPLATES[name]
+    whole = surface(name) if named else Surface(Template("", template.vertices, template.faces))
+    points = template.vertices + np.random.default_rng(4).normal(size=(1000, 3)) * 0.006
+    exact, directions = whole.query(points)
+    rows, distances, normals = whole.roughly_within(points, 0.005)
+    assert set(np.flatnonzero(exact < 0)) <= set(rows)
+    assert np.median(abs(distances - exact[rows])) < 0.0005
+    assert np.median(np.vecdot(normals, directions[rows])) > 0.95
 
 
 @pytest.mark.parametrize("seed", range(3))

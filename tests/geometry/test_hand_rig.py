@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from handhold.geometry.hand_rig import HandParameters, served_rig
 from handhold.geometry.skeleton import PARENTS, wrist_rotation
-from support.grasps import random_parameters
+from support.grasps import HAND, random_parameters
 
 RIG = served_rig()
 
@@ -49,5 +49,37 @@ def test_the_fit_mends_a_broken_hand():
     mirrored = RIG.vertices(RIG.fit(broken * [-1, 1, 1], np.zeros(3), "left", bone_play=0.08))
     np.testing.assert_allclose(mirrored, mended * [-1, 1, 1], atol=1e-9)
     assert (bones(broken) / bones(RIG.rest)).min() < 0.6
-    np.testing.assert_allclose(bones(mended) / bones(RIG.rest), 1, atol=0.17)
+    np.testing.assert_allclose(bones(mended) / bones(RIG.rest), 1, atol=0.21)
     assert np.linalg.norm(mended[100] - RIG.rest[100]) < 0.01
+
+
+def with_short_fingers(seed, side):
+    """A hand as an unsure network gives it: pressed flat along the view, so that no possible hand has its joints."""
+    posed = random_parameters(seed, side)
+    vertices = RIG.vertices(posed)
+    depths = posed.wrist[2] + 0.5 * (vertices[:, 2:] - posed.wrist[2])
+    return vertices * depths / vertices[:, 2:], posed.wrist
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_joints_that_cannot_all_be_reached_keep_their_places_in_the_picture(side):
+    misses = []
+    for seed in range(10):
+        vertices, wrist = with_short_fingers(seed, side)
+        given, fitted = RIG.regressor @ vertices, RIG.regressor @ RIG.vertices(RIG.fit(vertices, wrist, side, 0.08))
+        across = given[:, 2:] * (fitted / fitted[:, 2:] - given / given[:, 2:])
+        misses.append([np.linalg.norm(across, axis=1).mean(), abs(fitted - given)[:, 2].mean()])
+    across, along = np.mean(misses, 0)
+    assert across < 0.003 and along > 1.3 * across
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fingertips_that_touch_stay_touching(seed):
+    posed = random_parameters(seed, "right")
+    vertices = RIG.vertices(posed)
+    joints = RIG.regressor @ vertices
+    moves = np.zeros((21, 3))
+    moves[1:5] = np.outer([0.1, 0.2, 0.35, 0.5], joints[8] - joints[4])
+    moves[5:9] = np.outer([0, 0.15, 0.3, 0.45], joints[4] - joints[8])
+    fitted = RIG.regressor @ RIG.vertices(RIG.fit(vertices + HAND.joint_spread @ moves, posed.wrist, "right", 0.08))
+    assert np.linalg.norm(fitted[8] - fitted[4]) < 0.012

@@ -51,6 +51,6 @@ def test_pruning_by_the_box_keeps_every_near_point_and_the_nearest(seed):
     surface = Surface(Template("", 0.1 * wrap_solid(*slab(rng)[0], False)[0], sphere().faces))
     points = rng.normal(0, 0.04, (400, 3)) + np.array([0, 0, 0.1 * seed])
     distances = surface.query(points)[0]
-    rows, kept, _ = surface.within(points, 0.005)
+    rows, kept = surface.within(points, 0.005)
     assert {*np.flatnonzero(distances <= 0.005), distances.argmin()} <= set(rows) and len(rows) < len(points)
     np.testing.assert_allclose(kept, distances[rows])

@@ -15,6 +15,7 @@ from handhold.geometry.skeleton import (
     MANO_BONES,
     MOVES_WITH,
     TIP_JOINTS,
+    chained,
     wrist_rotation,
 )
 from handhold.geometry.transforms import MIRROR, MIRRORED_TURN, nearest_rotation, small_rotations
@@ -26,13 +27,13 @@ INFLUENCES = 4  # bones that move one vertex: as many as every reader of glTF su
 ACROSS_ERROR, ALONG_ERROR = 0.002, 0.005  # metres, of a joint, across and along its line of sight
 PINCH_ERROR = 0.001  # metres, of the gap between the thumb's tip and a fingertip that touches it
 PINCH_REACH = 0.03  # metres of that gap, over which its weight fades
-TURN_ERROR = 0.2  # radians, of a bone, from where its own vertices point it
+TURN_ERROR = 0.2  # radians, of a bone in one round; the first starts from where its own vertices point it
 SIZE_ERROR, LENGTH_ERROR = 0.1, 0.05  # shares of the whole hand, and of one bone
 FIT_ROUNDS = 3  # of Gauss–Newton, at most
+SETTLED_MISS = 0.5  # of those errors; a mesh that came from the rig and was bent a little is this near at once
 SETTLED_TURN = 0.1  # radians; a round that turns no bone by more is nearly linear, and leaves nothing for the next
 
 _PARENTS = np.array(BONE_PARENTS)
-_LINKS = tuple(slice(first, 16, 3) for first in (1, 2, 3))  # every finger's first bone, its second, and its third
 _CHILDREN = np.eye(16)[:, _PARENTS]  # whether a column is a child of the row; the wrist is its own, at no offset
 _JOINTS, _AXES = np.eye(21), np.eye(3)
 # The 24 vectors that a fit keeps: from the wrist to each other joint, and from the thumb's tip to each fingertip.
@@ -122,11 +123,13 @@ class HandRig:
             carried = ((_CHILDREN * shape) @ self._carried.reshape(16, -1)).reshape(self._arms.shape)
             levers = (self._arms + carried) @ (shape[0] * turns.mT)  # each bone's share in each landmark
             places = levers.sum(0)
+            misses = (weights @ (goals - places)[..., None]).ravel()
+            if abs(misses).max() < SETTLED_MISS:
+                break
             growths = self._carried @ (shape[0] * turns[_PARENTS].mT)  # of each landmark, with each value of `shape`
             growths[0] = places / shape[0]
             by_turn = (levers.swapaxes(0, 1)[:, None] @ crossed).reshape(-1, 48)
             slopes = np.concatenate([by_turn, (weights @ growths.transpose(1, 2, 0)).reshape(-1, 16)], 1)
-            misses = (weights @ (goals - places)[..., None]).ravel()
             step = solve_positive(slopes.T @ slopes + _DAMPING, misses @ slopes)
             turns, shape = small_rotations(step[:48].reshape(16, 3)) @ turns, shape + step[48:]
             shape[1:] = shape[1:].clip(1 - bone_play, 1 + bone_play)
@@ -140,8 +143,7 @@ class HandRig:
         pose = parameters.pose * MIRRORED_TURN if left else parameters.pose
         linear = np.array([cv2.Rodrigues(turn)[0] for turn in pose])
         linear[0] = shape[0] * (MIRROR @ linear[0] if left else linear[0])
-        for link in _LINKS:
-            linear[link] = linear[_PARENTS[link]] @ linear[link]
+        linear = chained(linear)
         spans = linear[_PARENTS] @ (shape[:, None] * self.offsets)[..., None]
         pivots = MOVES_WITH @ spans[..., 0] + parameters.wrist
         posed: Floats = self._skin @ np.concatenate([linear.mT, pivots[:, None]], 1).reshape(64, 3)

@@ -17,6 +17,7 @@ BONE_NAMES = ("wrist", *(f"{finger}{link}" for finger in _MANO_FINGERS for link 
 BONE_PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # in either order
 # Whether the bone of a row moves with that of a column: it is the same one, or lies beyond it on the way to a tip.
 MOVES_WITH = np.linalg.inv(np.eye(16) - np.tril(np.eye(16)[list(BONE_PARENTS)], -1)).round()
+_LINKS = tuple((slice(link, 16, 3), slice(link - 1, 15, 3) if link > 1 else 0) for link in (1, 2, 3))  # and parents
 TIP_JOINTS = (4, 8, 12, 16, 20)
 TIP_VERTICES = (744, 333, 444, 555, 672)
 WRIST, INDEX_KNUCKLE, MIDDLE_KNUCKLE, LITTLE_KNUCKLE = 0, 5, 9, 17
@@ -31,6 +32,14 @@ def wrist_rotation(joints: Floats, side: Side) -> Floats:
     axes = np.array([turn @ z, y, z])
     rotation: Floats = axes.T / lengths(axes)
     return rotation
+
+
+def chained(own: Floats) -> Floats:
+    """Each bone's whole transform (16, N, N), from its `own`, which comes before its parent's."""
+    whole = own.copy()
+    for bones, parents in _LINKS:
+        whole[bones] = whole[parents] @ own[bones]
+    return whole
 
 
 def skinned(points: Floats, weights: Floats, maps: Floats) -> Floats:

@@ -7,8 +7,9 @@ import numpy as np
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
 from handhold.geometry.contact import Surface, surface_of
-from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH, skinned
-from handhold.geometry.vectors import cross_matrices
+from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH, chained, skinned
+from handhold.geometry.transforms import small_rotations
+from handhold.geometry.vectors import cross_matrices, lengths, solve_positive
 from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
 
@@ -21,8 +22,10 @@ class CollisionSolver:
     def __init__(self, hand: HandModel, config: CollisionConfig = _DEFAULTS) -> None:
         self._config = config
         self._pivots = hand.regressor[list(BONE_JOINTS)].astype(float)
+        self._weights = hand.weights.astype(float)
         self._follows = hand.weights @ MOVES_WITH  # how much a vertex turns with a bone
         self._turn_sizes = np.r_[config.hand_turn, np.full(15, config.bone_turn)].repeat(3)
+        self._identity = np.eye(3 + len(self._turn_sizes))
 
     def __call__(self, vertices: Floats, pose: ObjectEstimate, touching: float) -> tuple[Floats, ObjectEstimate]:
         """New vertices (778, 3) and a shifted pose, in the camera's frame.
@@ -31,7 +34,7 @@ class CollisionSolver:
         of it, and any other is only kept from sinking in.
         """
         rotation, translation, sight = pose.rotation, pose.translation, vertices.mean(0)
-        sight = sight @ rotation / np.linalg.norm(sight)
+        sight = sight @ rotation / lengths(sight)
         own, shift = self._solve((vertices - translation) @ rotation, surface_of(pose.template), sight, touching)
         return own @ rotation.T + translation, replace(pose, translation=translation + rotation @ shift)
 
@@ -42,9 +45,11 @@ class CollisionSolver:
         along, across = config.object_along_sight, config.object_across_sight
         spread = across * np.eye(3) + (along - across) * np.outer(sight, sight)
         min_distance = -config.dent if touching > config.apart_logit else config.clearance
-        state, moved, shift = np.zeros(3 + len(self._turn_sizes)), vertices, np.zeros(3)
+        state, moved, shift = np.zeros(len(self._identity)), vertices, np.zeros(3)
+        maps = np.zeros((len(pivots), 4, 4))  # each bone's own turn about its pivot
+        maps[:, 3, 3] = 1
         for _ in range(config.rounds):
-            near, distance, normal = surface.within(moved - shift, min_distance)
+            near, distance, normal = surface.roughly_within(moved - shift, min_distance)
             rows, goal, nearest = np.flatnonzero(distance < min_distance), min_distance, distance.argmin()
             if touching > config.touching_logit and distance[nearest] > config.softness:
                 rows, goal = np.array([nearest]), 0
@@ -52,13 +57,12 @@ class CollisionSolver:
                 break
             probes, normal = near[rows], normal[rows]
             levers = (vertices[probes, None] - pivots) @ cross_matrices(normal) * self._follows[probes, :, None]
-            slopes = np.hstack([-normal @ spread, levers.reshape(len(rows), -1) * self._turn_sizes])
-            slopes /= config.softness
-            wanted = (goal - distance[rows]) / config.softness
+            slopes = np.concatenate([-normal @ spread, levers.reshape(len(rows), -1) * self._turn_sizes], 1)
             # Each round starts from the last, so that what has been pushed out is not pulled back in.
-            damping = np.eye(len(state)) * max(1, len(rows) / config.vertices_per_contact)
-            state += np.linalg.solve(slopes.T @ slopes + damping, wanted @ slopes)
-            shift, turns = spread @ state[:3], cross_matrices((state[3:] * self._turn_sizes).reshape(-1, 3))
-            maps = np.concatenate([turns, -turns @ pivots[..., None]], 2)
-            moved = vertices + skinned(vertices, self._follows, maps)
+            damping = config.softness**2 * max(1, len(rows) / config.vertices_per_contact)
+            state += solve_positive(slopes.T @ slopes + damping * self._identity, (goal - distance[rows]) @ slopes)
+            shift = spread @ state[:3]
+            maps[:, :3, :3] = turns = small_rotations((state[3:] * self._turn_sizes).reshape(-1, 3))
+            maps[:, :3, 3:] = pivots[..., None] - turns @ pivots[..., None]
+            moved = skinned(vertices, self._weights, chained(maps)[:, :3])
         return moved, shift

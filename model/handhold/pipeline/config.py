@@ -253,7 +253,7 @@ class AssociationConfig:
 class CollisionConfig:
     """How far each thing may plausibly be off. The image fixes the object across the view, so the fingers give way."""
 
-    object_along_sight: float = 0.02  # metres
+    object_along_sight: float = 0.008  # metres
     object_across_sight: float = 0.001  # metres
     hand_turn: float = 0.025  # radians, of the whole hand
     bone_turn: float = 0.13  # radians, of each finger bone
