@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,10 +25,12 @@ MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
 BAND_PIXELS = 2**19  # a larger image is converted in bands of this size, so that the copies on the way stay small
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
+PLAIN_JPEG_BYTES = 2**18  # in a larger file, the search for tags would take longer than it saves
 SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
 SAME_COLOUR_LEVELS = 2  # of 255; the many variants of the sRGB profile differ by this much, and need no conversion
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
+_METADATA_MARKER = re.compile(b"\xff[\xe1\xe2]")  # JPEG's segments for EXIF and XMP, and for colour profiles
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -73,7 +76,7 @@ def load_photo(source: ImageSource, reduced: bool) -> Photo:
         source = _read(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        return _from_pil(_open(data), data, reduced)
+        return _from_plain_jpeg(data) or _from_pil(_open(data), data, reduced)
     raise InputError(
         "unsupported_image", f"Pass a path, bytes, a NumPy array or a PIL image, not {type(source).__name__}.", "image"
     )
@@ -135,6 +138,22 @@ def _read(path: Path) -> bytes:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.", "image") from error
+
+
+def _from_plain_jpeg(data: bytes) -> Photo | None:
+    """A small, sound JPEG without tags or a colour profile, as a video's frames are. None for any other file.
+
+    Pillow would take as long to read such a file's header as it takes to decode it.
+    """
+    if len(data) > PLAIN_JPEG_BYTES or not data.startswith(b"\xff\xd8\xff") or _METADATA_MARKER.search(data):
+        return None
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours in ("YCbCr", "Gray") and max(width, height) < 2 * REDUCED_SIDE:
+            return Photo(np.asarray(simplejpeg.decode_jpeg(data, strict=True)))
+    except (ValueError, KeyError):  # The general way names the fault, or forgives it.
+        pass
+    return None
 
 
 def _open(data: bytes) -> Image.Image:

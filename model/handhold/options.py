@@ -259,7 +259,7 @@ def name_options(pairs: Iterable[tuple[str, _Value]], known: Sequence[str]) -> d
     """Key each value by its option's proper name. An unknown or repeated option is an error."""
     named: dict[str, _Value] = {}
     for spelling, value in pairs:
-        name = _plain(spelling)
+        name = spelling if spelling in known else _plain(spelling)
         if name not in known:
             message = f"There is no option {_quote(spelling)}. {_suggest(name, known)}"
             raise InputError("unknown_option", message, spelling[:MAX_QUOTED])

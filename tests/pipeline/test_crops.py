@@ -33,3 +33,13 @@ def test_tiles_cover_every_pixel(seed):
     pixels = np.vstack([[0, 0], size - 1, rng.integers(0, size, (500, 2))])
     inside = [np.abs(pixels - tile.centre).max(1) < tile.radius for tile in Detector(DetectionConfig()).tiles(size)]
     assert np.any(inside, 0).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_crop_is_the_same_whether_its_own_part_or_the_whole_picture_was_halved(seed):
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(0, 256, (601, 803, 3), np.uint8)
+    fresh, halved = (Picture(pixels, (500, 500, 400, 300)) for _ in range(2))
+    halved.square(halved.whole, 16)
+    view = fresh.view_of(Circle(rng.uniform(-150, 900, 2), rng.uniform(30, 150)), 1, rng.normal(size=2), seed % 2)
+    np.testing.assert_allclose(fresh.crop(view, 32), halved.crop(view, 32), atol=1)

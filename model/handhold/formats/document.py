@@ -1,6 +1,7 @@
 """A prediction as the JSON document that the service returns."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def to_json(prediction: Prediction, mesh: bool = True) -> bytes:
     def section(part: object) -> object:
         if isinstance(part, list):
             return [sections(item) if isinstance(item, Interaction) else section(item) for item in part]
-        return part and {name: _tidy(value) for name, value in vars(part).items() if is_shown(name, value)}
+        return part and {name: _tidy(name, value) for name, value in vars(part).items() if is_shown(name, value)}
 
     def is_shown(name: str, value: object) -> bool:
         return (mesh or name not in MESH_FIELDS) and (name not in OPTIONAL_FIELDS or value is not None)
@@ -66,14 +67,23 @@ def _interaction(parts: Mapping[str, Any]) -> Interaction:
     )
 
 
-def _tidy(value: object) -> object:
-    if isinstance(value, ManoParameters):
-        return {name: _tidy(values) for name, values in vars(value).items()}
+def _tidy(name: str, value: object) -> object:
     if isinstance(value, np.ndarray):
+        if name == "faces":
+            return _faces_json(value.astype(np.int32).tobytes())
         if value.dtype.kind == "f":
             return np.ascontiguousarray(value, np.float64).round(DECIMALS)
         return np.ascontiguousarray(value)
-    return round(float(value), SCALAR_DECIMALS) if isinstance(value, float | np.floating) else value
+    if isinstance(value, ManoParameters):
+        return {name: _tidy(name, values) for name, values in vars(value).items()}
+    return round(float(value), SCALAR_DECIMALS) if isinstance(value, (float, np.floating)) else value
+
+
+@lru_cache(maxsize=64)
+def _faces_json(faces: bytes) -> orjson.Fragment:
+    """Faces are two thirds of an answer's numbers, and the same in answer after answer."""
+    rows = np.frombuffer(faces, np.int32).reshape(-1, 3)
+    return orjson.Fragment(orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _fields(kind: type[Hand | HeldObject | Contact], part: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from scipy.spatial import ConvexHull
 
 from handhold.arrays import Floats, Ints
 from handhold.geometry.triangles import area_vectors
+from handhold.geometry.vectors import lengths
 
 VERTICES = 1000  # as many as a template has
 # Along a ray, in standard deviations of the solid. A box's corner lies at 3, and a ball's surface at 2.2.
@@ -54,17 +55,17 @@ def principal_axes(
     offsets = points - (centre := shares @ points)
     variances, axes = np.linalg.eigh((offsets.T * shares) @ offsets + own_variance * np.eye(3))
     axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(0) < 0, -1, 1)  # an axis has no sign of its own
-    axes[:, 2] *= np.sign(np.linalg.det(axes))
+    axes[:, 2] *= np.sign(cv2.determinant(axes))
     return centre, axes, np.sqrt(variances[::-1].clip(0))
 
 
 def in_own_frame(vertices: Floats, faces: Ints) -> tuple[Floats, Floats, Floats]:
     """A surface's vertices along its principal axes, about the middle of its box, and the pose that puts them back."""
-    areas = np.linalg.norm(area_vectors(vertices, faces), axis=1)
-    _, rotation, _ = principal_axes(vertices[faces].mean(1), areas)
-    turned = vertices @ rotation
-    middle = (turned.min(0) + turned.max(0)) / 2
-    return turned - middle, rotation, rotation @ middle
+    a, b, c = vertices.take(faces.T, 0)
+    _, rotation, _ = principal_axes((a + b + c) / 3, lengths(area_vectors(vertices, faces)))
+    turned = rotation.T @ vertices.T
+    middle = (turned.min(1) + turned.max(1)) / 2
+    return turned.T - middle, rotation, rotation @ middle
 
 
 def wrap_solid(outline: NDArray[np.bool_], middle: Floats, thickness: Floats, mirrored: bool) -> tuple[Floats, Floats]:

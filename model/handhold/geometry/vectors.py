@@ -20,6 +20,12 @@ def lengths(vectors: Floats) -> Floats:
     return norms
 
 
+def mean_point(points: Floats) -> Floats:
+    """The mean (D,) of `points` (N, D)."""
+    mean: Floats = np.ones(len(points)) @ points / len(points)
+    return mean
+
+
 def solve_positive(matrix: Floats, wanted: Floats) -> Floats:
     """The x (N,) in `matrix @ x = wanted`, for a symmetric, positive definite `matrix` (N, N), by Cholesky."""
     solution: Floats = dposv(matrix.T, wanted)[1]

@@ -13,7 +13,7 @@ from scipy.special import expit
 from handhold.arrays import Floats
 from handhold.backends import Arrays
 from handhold.geometry.depth import FusedDepths, fuse_depths
-from handhold.geometry.vectors import lengths
+from handhold.geometry.vectors import lengths, mean_point
 from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.batching import Steps, together
 from handhold.pipeline.config import AssociationConfig, PipelineConfig
@@ -39,14 +39,17 @@ class Association:
 
 
 def _fused_depths(hand: RoughHand, held: RoughObject) -> FusedDepths:
-    range_ratio = np.linalg.norm(held.outputs["translation"]) / np.linalg.norm(hand.joints.mean(0))
+    range_ratio = math.hypot(*held.outputs["translation"]) / math.hypot(*mean_point(hand.joints))
     errors = hand.outputs["depth_error"], held.outputs["depth_error"], hand.outputs["reach_error"]
     return fuse_depths(np, range_ratio, hand.outputs["reach"], hand.view.tan, *map(float, errors))
 
 
 def depth_residual(hand: RoughHand, held: RoughObject) -> float:
     """By how many standard deviations the object is too far for this hand; negative if it is too near."""
-    fused = _fused_depths(hand, held)
+    return _residual(_fused_depths(hand, held))
+
+
+def _residual(fused: FusedDepths) -> float:
     return float(fused.gap / math.sqrt(fused.variance))
 
 
@@ -54,9 +57,10 @@ def grasp_inputs(hand: RoughHand, held: RoughObject, config: AssociationConfig) 
     """For the grasp stage. The reach gives way as far as the object may be a bystander, which is not pulled in."""
     inputs = {f"hand_{name}": hand.outputs[name] for name in _HAND_FIELDS}
     inputs |= {f"object_{name}": held.outputs[name] for name in _OBJECT_FIELDS}
-    bystander = expit(config.bystander_slope * (abs(depth_residual(hand, held)) - config.bystander_residual))
+    fused = _fused_depths(hand, held)
+    bystander = expit(config.bystander_slope * (abs(_residual(fused)) - config.bystander_residual))
     return inputs | {
-        "hand_reach": np.array(hand.outputs["reach"] + bystander * _fused_depths(hand, held).gap / hand.view.tan),
+        "hand_reach": np.array(hand.outputs["reach"] + bystander * fused.gap / hand.view.tan),
         "hand_tan": np.array(hand.view.tan),
         "object_tan": np.array(held.view.tan),
         "object_to_hand": hand.view.rotation @ held.view.rotation.T,

@@ -9,7 +9,7 @@ from handhold.bundle.hand_model import HandModel
 from handhold.geometry.contact import Surface, surface_of
 from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH, chained, skinned
 from handhold.geometry.transforms import small_rotations
-from handhold.geometry.vectors import cross_matrices, lengths, solve_positive
+from handhold.geometry.vectors import cross_matrices, lengths, mean_point, solve_positive
 from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
 
@@ -33,7 +33,7 @@ class CollisionSolver:
         `touching` is a logit: a hand that surely touches ends on the surface, one that probably does not stays clear
         of it, and any other is only kept from sinking in.
         """
-        rotation, translation, sight = pose.rotation, pose.translation, vertices.mean(0)
+        rotation, translation, sight = pose.rotation, pose.translation, mean_point(vertices)
         sight = sight @ rotation / lengths(sight)
         own, shift = self._solve((vertices - translation) @ rotation, surface_of(pose.template), sight, touching)
         return own @ rotation.T + translation, replace(pose, translation=translation + rotation @ shift)
@@ -41,7 +41,7 @@ class CollisionSolver:
     def _solve(self, vertices: Floats, surface: Surface, sight: Floats, touching: float) -> tuple[Floats, Floats]:
         """New vertices and the object's shift (3,), in its model frame. `sight` is the direction from the camera."""
         config, pivots = self._config, self._pivots @ vertices
-        pivots[0] = pivots.mean(0)
+        pivots[0] = mean_point(pivots)
         along, across = config.object_along_sight, config.object_across_sight
         spread = across * np.eye(3) + (along - across) * np.outer(sight, sight)
         min_distance = -config.dent if touching > config.apart_logit else config.clearance

@@ -175,7 +175,9 @@ class CompactEstimator:
             scale = wrist_depth / float(regressor[0] @ vertices[:, 2])
         elif grasp.pose and shared:
             scale = float(lengths(shared.centre) / lengths(grasp.pose.centre))
-        vertices, pose = scale * vertices, shared or (grasp.pose and grasp.pose.farther(scale))
+        pose = shared or grasp.pose
+        if scale != 1:
+            vertices, pose = scale * vertices, shared or (pose and pose.farther(scale))
 
         if pose and self._finish is Finish.COLLISION_FREE:
             # The served hand is the rig's, so that is what must clear the object. An empty one is fitted only later.

@@ -1,13 +1,14 @@
 """Crops as virtual cameras. Each looks straight at its subject, so the subject looks the same anywhere in an image."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
 
 from handhold.arrays import Floats, Pixels
-from handhold.geometry.vectors import cross_matrices, lengths
 from handhold.images import Photo
 from handhold.lens import Distortion, lens_of
 from handhold.modeling.compact.config import PADDING
@@ -17,6 +18,9 @@ _NEAREST_SHARE = 0.2  # of the subject's depth; keeps a guess in a very wide vie
 _MESH_STEP = 8  # a crop's pixels between the rays that are traced through a lens; the rest are interpolated
 _LEAST_FORWARD = 1e-3  # the z of a ray that points sideways or backwards, and so misses the picture
 _ALIASING_STEP = 0.9  # source pixels for each of a crop's, from which to twice which no detail aliases
+_TO_KNUCKLES = np.eye(21)[5::4].mean(0) - np.eye(21)[0]
+_CORNERS = np.array([[0.0, 1, 0, 1], [0, 0, 1, 1], [0, 0, 0, 0]])  # of a unit square, as columns
+_MOST_OF_A_PICTURE = 0.5  # of its area; for a crop that shows more, the whole is halved, which serves later crops too
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,10 @@ class Circle:
 
     @staticmethod
     def around(places: Floats) -> "Circle":
-        centre = (places.min(0) + places.max(0)) / 2
-        return Circle(centre, float(lengths(places - centre).max()))
+        rows = places.T.copy()  # NumPy runs along two long rows much faster than across many short ones
+        centre = (rows.min(1) + rows.max(1)) / 2
+        x, y = rows - centre[:, None]
+        return Circle(centre, math.sqrt((x * x + y * y).max()))
 
     def _common(self, other: "Circle") -> float:
         """A quarter of the area that the squares around them share."""
@@ -46,17 +52,18 @@ class Circle:
 
     def distance(self, other: "Circle") -> float:
         """How unlike they are: the offset in radii, or the log ratio of the radii, whichever is larger."""
-        return max(float(lengths(self.centre - other.centre)) / other.radius, abs(np.log(self.radius / other.radius)))
+        return max(math.dist(self.centre, other.centre) / other.radius, abs(math.log(self.radius / other.radius)))
 
 
 def box_around(places: Floats) -> Floats:
     """The box (2, 2) around `places` (N, 2): the left and top edges, then the right and bottom ones."""
-    return np.stack([places.min(0), places.max(0)])
+    rows = places.T.copy()
+    return np.array([rows.min(1), rows.max(1)])
 
 
 def knuckle_direction(joints: Floats) -> Floats:
     """From the wrist to the mean of the fingers' knuckles, for joints (21, 2)."""
-    direction: Floats = joints[5::4].mean(0) - joints[0]
+    direction: Floats = _TO_KNUCKLES @ joints
     return direction
 
 
@@ -67,16 +74,16 @@ class View:
 
     @property
     def mirrored(self) -> bool:
-        return bool(np.linalg.det(self.rotation) < 0)
+        return cv2.determinant(self.rotation) < 0
 
     def depth_of(self, points: Floats) -> float:
         """The mean depth in this view of `points` (N, 3) in the picture's camera."""
-        return float(points.mean(0) @ self.rotation[2])
+        return float((points @ self.rotation[2]).sum()) / len(points)
 
     def to_crop(self, points: Floats, depth: float) -> Floats:
         """Crop coordinates (N, 3): x and y run from −1 to 1, and z, in the same unit at `depth`, counts from there."""
         own = points @ self.rotation.T
-        return np.column_stack([own[:, :2] / own[:, 2:], own[:, 2] / depth - 1]) / self.tan
+        return np.concatenate([own[:, :2] / own[:, 2:], own[:, 2:] / depth - 1], 1) / self.tan
 
     def from_crop(self, places: Floats, depth: float) -> Floats:
         """From crop coordinates (..., 3) to metres in this view's own frame."""
@@ -84,9 +91,14 @@ class View:
         return np.concatenate([self.tan * places[..., :2] * depths, depths], -1)
 
 
+@cache
 def _from_cells(size: int) -> Floats:
     """From the pixels of a square image to places from −1 to 1."""
     return np.array([[2 / size, 0, 1 / size - 1], [0, 2 / size, 1 / size - 1], [0, 0, 1]])
+
+
+def _cross(a: Sequence[float], b: Sequence[float]) -> tuple[float, float, float]:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 def _halve(pixels: Pixels) -> Pixels:
@@ -103,6 +115,7 @@ class Picture:
         self._lens = lens_of(distortion) if distortion and any(distortion) else None
         fx, fy, cx, cy = intrinsics
         self.matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        self._focal, self._centre = self.matrix.diagonal()[:2].copy(), self.matrix[:2, 2].copy()
         self._photo = image if isinstance(image, Photo) else Photo(image)
         self.size = np.array(self._photo.size)
         self._levels = {self._photo.halvings: self._photo.pixels}
@@ -115,21 +128,20 @@ class Picture:
 
     def unproject(self, view: View, places: Floats) -> Floats:
         """Our pixels (N, 2) of `places` (N, 2) from −1 to 1 across a crop through `view`."""
-        return self.project(np.column_stack([places * view.tan, np.ones(len(places))]) @ view.rotation)
+        return self.project(places @ (view.tan * view.rotation[:2]) + view.rotation[2])
 
     def project(self, points: Floats) -> Floats:
         """Our pixels (..., 2) of camera-frame `points` (..., 3)."""
         places = points[..., :2] / points[..., 2:]
         shown = self._lens.distort(places) if self._lens else places
-        pixels: Floats = shown * self.matrix.diagonal()[:2] + self.matrix[:2, 2]
+        pixels: Floats = shown * self._focal + self._centre
         return pixels
 
     def undistorted(self, pixels: Floats) -> Floats:
         """Where a pinhole camera with the same intrinsics would show our `pixels` (..., 2)."""
         if not self._lens:
             return pixels
-        focal, centre = self.matrix.diagonal()[:2], self.matrix[:2, 2]
-        ideal: Floats = self._lens.undistort((pixels - centre) / focal) * focal + centre
+        ideal: Floats = self._lens.undistort((pixels - self._centre) / self._focal) * self._focal + self._centre
         return ideal
 
     def view_of(self, circle: Circle, margin: float, down: Floats | None = None, mirrored: bool = False) -> View:
@@ -139,19 +151,18 @@ class Picture:
             slopes = beside - centre
             circle = Circle(centre, circle.radius * abs(np.linalg.det(slopes)) ** 0.5)
             down = None if down is None else down @ slopes
-        focal = self.matrix.diagonal()[:2]
-        ray = np.array([*(circle.centre - self.matrix[:2, 2]) / focal, 1])
-        obliquity = lengths(ray)
-        z = ray / obliquity
-        across = cross_matrices(z)
-        x = ([*down / focal, 0] if down is not None else [0, 1, 0]) @ across
-        x /= lengths(x)
+        # Plain numbers: on three of them, each call of NumPy would cost more than all the arithmetic.
+        right, below = ((circle.centre - self._centre) / self._focal).tolist()
+        obliquity = math.hypot(right, below, 1)
+        z = right / obliquity, below / obliquity, 1 / obliquity
+        x = _cross((0, 1, 0) if down is None else (*(down / self._focal).tolist(), 0), z)
+        x_length, y = math.hypot(*x), _cross(z, x)
+        rotation = np.array([x, y, z]) / [[-x_length if mirrored else x_length], [x_length], [1]]
         # Off the axis, the image stretches things by the obliquity across and by its square along the radius.
-        tan = margin * circle.radius / np.sqrt(focal.prod()) / obliquity**1.5
-        return View(np.array([-x if mirrored else x, across @ x, z]), float(tan))
+        return View(rotation, float(margin * circle.radius / math.sqrt(math.prod(self._focal)) / obliquity**1.5))
 
     def crop(self, view: View, size: int) -> Pixels:
-        return self._trace(view.rotation.T @ np.diag([view.tan, view.tan, 1]) @ _from_cells(size), size)
+        return self._trace(view.rotation.T * (view.tan, view.tan, 1) @ _from_cells(size), size)
 
     def square(self, circle: Circle, size: int) -> Pixels:
         """The upright square around `circle`."""
@@ -169,7 +180,7 @@ class Picture:
 
     def _level(self, step: float) -> int:
         """How often to halve the picture for a crop that takes one pixel for each `step` of ours."""
-        return int(math.log2(max(1, min(step / _ALIASING_STEP, *self.size))))
+        return int(math.log2(max(1, min(step / _ALIASING_STEP, *self._photo.size))))
 
     def _trace(self, to_rays: Floats, size: int) -> Pixels:
         """Resample through a map (3, 3) from the result's pixels to rays in our camera's frame, and the lens."""
@@ -188,15 +199,41 @@ class Picture:
         x, y = cv2.split(places)
         return np.asarray(cv2.remap(self._halved(level), x, y, cv2.INTER_LINEAR, borderValue=(PADDING,) * 3), np.uint8)
 
+    def _shown_part(self, homography: Floats, size: int, level: int) -> tuple[Pixels, int, int]:
+        """Pixels halved `level` times that hold all that a crop shows, and their first column and row.
+
+        A tracked hand may be all that is wanted of a large frame, and halving the rest would take longer than the crop.
+        """
+        finer = [times for times in self._levels if times <= level]
+        if level in finer or not finer:
+            return self._halved(level), 0, 0
+        corners = homography @ (size * _CORNERS + [[-0.5], [-0.5], [1]])
+        if corners[2].min() > 0:  # or the crop reaches beyond the horizon
+            low, high = box_around((corners[:2] / corners[2]).T) / 2**level
+            # With a pixel to spare for interpolation, and at least one in all.
+            whole = self.size >> level
+            low = np.minimum(np.maximum(low - 2, 0), whole - 1).astype(int)
+            high = np.minimum(np.maximum(high + 2, low + 1), whole).astype(int)
+            if math.prod(high - low) < _MOST_OF_A_PICTURE * math.prod(whole):
+                halvings = level - max(finer)
+                (x0, y0), (x1, y1) = (low << halvings).tolist(), (high << halvings).tolist()
+                part = self._levels[max(finer)][y0:y1, x0:x1]
+                for _ in range(halvings):
+                    part = _halve(part)
+                return part, x0 >> halvings, y0 >> halvings
+        return self._halved(level), 0, 0
+
     def _warp(self, homography: Floats, size: int) -> Pixels:
         """Resample through a map from the result's pixels to ours, from a copy halved often enough not to alias."""
-        middle = homography[2] @ [size / 2, size / 2, 1]
-        step = (abs(np.linalg.det(homography)) / abs(middle) ** 3) ** 0.5
-        level = self._level(step)
-        scale = 0.5**level
-        shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        warped = cv2.warpPerspective(
-            self._halved(level), shrink @ homography, (size, size), flags=flags, borderValue=(PADDING,) * 3
-        )
+        tilt_x, tilt_y, at_origin = homography[2].tolist()
+        middle = (tilt_x + tilt_y) * size / 2 + at_origin
+        level = self._level(math.sqrt(abs(cv2.determinant(homography) / middle**3)))
+        (pixels, left, top), scale = self._shown_part(homography, size, level), 0.5**level
+        shrink = np.array([[scale, 0, (scale - 1) / 2 - left], [0, scale, (scale - 1) / 2 - top], [0, 0, 1]])
+        to_pixels, flags = shrink @ homography, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        if tilt_x or tilt_y:
+            warped = cv2.warpPerspective(pixels, to_pixels, (size, size), flags=flags, borderValue=(PADDING,) * 3)
+        else:  # up to twice as quick
+            affine = to_pixels[:2] / at_origin
+            warped = cv2.warpAffine(pixels, affine, (size, size), flags=flags, borderValue=(PADDING,) * 3)
         return np.asarray(warped, np.uint8)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -39,20 +40,20 @@ class RoughObject:
 
 
 def _log_odds(logits: Floats, number: int) -> float:
-    chance = float(softmax(logits.astype(float))[number].clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+    chance = min(max(float(softmax(logits.astype(float))[number]), _LEAST_CHANCE), 1 - _LEAST_CHANCE)
     return math.log(chance / (1 - chance))
 
 
 def _evidence(outputs: Arrays, number: int) -> dict[str, float]:
     """That a crop shows the object `number`. Only the object itself gives one clear rotation and clear patches."""
     names, mask, rotations = outputs["names"], softmax(outputs["mask"]), softmax(outputs["candidates"])
-    shown = 1 - mask[-1]
+    shown = float((1 - mask[-1]).sum())
     return {
         "object_stage": _log_odds(names, number),
         "lead_over_other_names": _log_odds(names[:-1], number) if len(names) > 2 else 0,
         "rotation_entropy": float(-rotations @ np.log(rotations + _LEAST_SHARE)),
-        "patch_certainty": float(mask[:-1].max(0).sum() / (shown.sum() + _LEAST_CELLS)),
-        "shown": float(shown.mean()),
+        "patch_certainty": float(mask[:-1].max(0).sum() / (shown + _LEAST_CELLS)),
+        "shown": shown / mask[-1].size,
         "depth_error": float(outputs["depth_error"]),
     }
 
@@ -119,7 +120,7 @@ class ObjectFinder:
             views = [picture.view_of(found.circle, OBJECT_MARGIN, down) for down in _TURNED]
             runs = (self._run(picture, view, self.forcing_prior(found.number), 0) for view in views)
             per_crop += [_evidence(turned.outputs, found.number) for turned in (yield from together(*runs))]
-        evidence = {name: float(np.mean([crop[name] for crop in per_crop])) for name in per_crop[0]}
+        evidence = {name: fmean(crop[name] for crop in per_crop) for name in per_crop[0]}
         return replace(found, evidence=evidence | {"locator": locator_odds})
 
     def _likeliest(

@@ -18,6 +18,7 @@ from scipy.spatial.transform import Rotation
 from handhold.arrays import Floats
 from handhold.geometry.skeleton import WRIST
 from handhold.geometry.transforms import nearest_rotation
+from handhold.geometry.vectors import mean_point
 from handhold.pipeline.config import SmoothingConfig
 from handhold.results import Hand, HeldObject, Interaction, Prediction
 from handhold.timeline import TrackedHand, hand_id, with_interactions
@@ -42,7 +43,7 @@ def _place_from(signals: Signals) -> tuple[Floats, Floats]:
 
 def _signals(thing: Hand | HeldObject) -> Signals:
     if isinstance(thing, HeldObject):
-        return _place_signals(thing.vertices.mean(0), thing.rotation)
+        return _place_signals(mean_point(thing.vertices), thing.rotation)
     centre, points = thing.joints[WRIST], np.concatenate([thing.joints, thing.vertices])
     fingers = (points - centre) @ (thing.wrist_rotation / bone_length(thing.joints))
     return _place_signals(centre, thing.wrist_rotation) | {"fingers": fingers}
@@ -57,7 +58,7 @@ def _hand_from(hand: Hand, signals: Signals, size: float) -> Hand:
 
 def _object_from(held: HeldObject, signals: Signals) -> HeldObject:
     (centre, rotation), model_vertices = _place_from(signals), held.model_vertices
-    return posed(held, model_vertices, rotation, centre - rotation @ model_vertices.mean(0))
+    return posed(held, model_vertices, rotation, centre - rotation @ mean_point(model_vertices))
 
 
 class LiveSmoother:
