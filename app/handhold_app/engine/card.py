@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from handhold.backends import Arrays, Backend, Request, open_backend
 from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.errors import ModelError
 from handhold_app.engine.processes import SPAWN, Child, attempt, raised
 from handhold_app.engine.settings import Settings
 
@@ -49,13 +50,13 @@ class Channel:
 
 
 class RemoteBackend:
-    """Waits until the card's process has loaded the model, and raises its error if it could not."""
+    """Waits until the card's process has loaded the model."""
 
     lane = None
 
     def __init__(self, connection: Connection, memory: Memory) -> None:
         self._channel, self._turn = Channel(connection, memory), threading.Lock()
-        self.name, self.device, self.precision = raised(self._channel.receive(copy=True))
+        self.name, self.device, self.precision = self._channel.receive(copy=True)
 
     def run(self, requests: Sequence[Request]) -> list[Arrays]:
         with self._turn:
@@ -70,6 +71,13 @@ class Card:
     def __init__(self, settings: Settings, clients: int) -> None:
         self._memories = [SPAWN.RawArray(ctypes.c_ubyte, SHARED_BYTES) for _ in range(clients)]
         self.child, self._turn = Child(_serve, settings, self._memories), threading.Lock()
+
+    def wait_until_loaded(self) -> None:
+        """Raises the error that kept the model from loading."""
+        try:
+            self.child.receive()
+        except (EOFError, ConnectionError) as error:
+            raise ModelError("The process that runs the networks died as it loaded them. Is memory short?") from error
 
     def connect(self, place: int) -> tuple[Connection, Memory]:
         """The arguments of a `RemoteBackend`, for this process or for one that is about to start."""
@@ -86,7 +94,11 @@ def _open(settings: Settings) -> Backend:
 
 def _serve(server: Connection, settings: Settings, memories: Sequence[Memory]) -> None:
     backend = attempt(_open, settings)
-    greeting = backend if isinstance(backend, Exception) else (backend.name, backend.device, backend.precision)
+    if isinstance(backend, Exception):
+        server.send(backend)
+        while True:  # until the server has read that, and ends this process
+            server.recv_bytes()
+    server.send("loaded")
     gc.freeze()  # Or each full collection walks all of PyTorch, while the card waits.
     clients: dict[Any, Channel] = {}
     while True:
@@ -95,7 +107,7 @@ def _serve(server: Connection, settings: Settings, memories: Sequence[Memory]) -
             if connection is server:
                 place, client = server.recv()
                 clients[client] = Channel(client, memories[place])
-                _reply(clients[client], greeting)
+                _reply(clients[client], (backend.name, backend.device, backend.precision))
                 continue
             try:
                 asked[clients[connection]] = clients[connection].receive(copy=False)

@@ -79,6 +79,7 @@ class Workers:
         self._idle: queue.LifoQueue[int] = queue.LifoQueue()  # The last one used has the warmest caches.
         try:
             self._children.extend(map(self._start, range(count)))
+            self._card.wait_until_loaded()
             self.model = Predictor(settings.model, RemoteBackend(*self._card.connect(count)), mano=settings.mano)
         except BaseException:
             self.close()
@@ -127,10 +128,7 @@ class Workers:
 
 def _work(server: Connection, settings: Settings, card: Connection, memory: Memory) -> None:
     cv2.setNumThreads(1)
-    backend = attempt(RemoteBackend, card, memory)
-    if isinstance(backend, Exception):
-        return  # The server meets the same error, and reports it once.
-    model = Predictor(settings.model, backend, mano=settings.mano)
+    model = Predictor(settings.model, RemoteBackend(card, memory), mano=settings.mano)
     model.warm_up()
     gc.freeze()
     server.send("ready")

@@ -114,3 +114,13 @@ def test_a_stuck_worker_is_a_fault(model):
     assert "stuck" in wait_for(lambda: model.batcher.fault)
     model.gate.set()
     wait_for(lambda: model.batcher.fault is None)
+
+
+@pytest.mark.parametrize("model", [{"threads": 2, "max_batch": 16}], indirect=True)
+def test_threads_run_at_once_and_each_takes_only_its_share(model):
+    first = [model.occupy(), model.submit(1)]
+    wait_for(lambda: len(model.batches) == 2)
+    rest = [model.submit(number) for number in range(2, 10)]
+    model.gate.set()
+    assert [future.result(60) for future in first + rest] == list(range(0, 20, 2))
+    assert 1 < max(map(len, model.batches)) <= 5

@@ -56,6 +56,11 @@ def children(server):
     return [pid for pid in pids if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
+def has_ended(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return "(zombie)" in status and "Threads:\t1\n" in status
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_workers_answer_as_one_process_does_outlive_a_death_and_end_with_the_server(tmp_path):
@@ -86,7 +91,7 @@ def test_workers_answer_as_one_process_does_outlive_a_death_and_end_with_the_ser
         card, *first = children(server)
         for pid in first:
             os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: children(server) == [card])
+        wait_for(lambda: all(map(has_ended, first)))
         check_answers()
         assert client.get("/health").is_success
 
