@@ -18,6 +18,7 @@ import numpy as np
 import orjson
 
 from handhold import Predictor
+from handhold.backends import Request
 from handhold.bundle.manifest import Bundle
 from handhold.errors import HandholdError, ModelError
 from handhold.export.deviation import distances
@@ -74,7 +75,7 @@ def _network_rows(image: Path, device: str, precisions: Sequence[str]) -> dict[s
     from handhold_app.bench.pytorch import eager, read_crop, untrained_network
 
     crop, baseline = read_crop(image), {"seconds": float("nan")}
-    request = ("paper", {"image": crop, "number": np.zeros((), np.int64)})
+    request: Request = ("paper", {"image": crop, "number": np.zeros((), np.int64)})
 
     def seeded() -> PaperNetwork:
         torch.manual_seed(0)

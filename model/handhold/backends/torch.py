@@ -53,7 +53,7 @@ class TorchGraph:
 
     def __init__(self, name: str, function: GraphFunction, device: str, precision: str) -> None:
         self._name, self._function, self._device, self._is_half = name, function, device, precision == "float16"
-        self._stream = torch.cuda.Stream() if device == "cuda" else None
+        self._stream = torch.cuda.Stream() if device == "cuda" else None  # type: ignore[no-untyped-call]
         self._mirrors: tuple[_Mirror, _Mirror] | None = None  # of the inputs and of the outputs
         self._recorded: dict[int, torch.cuda.CUDAGraph] = {}  # by batch size
         self.records = device == "cuda"  # Hooks on the layers run only if this is cleared before the first batch.
