@@ -43,7 +43,7 @@ def fitted(estimates, depth):
 
 
 def sensed(*meshes):
-    return as_sensed(depth_of(CAMERA, *meshes, wall=0.9), np.random.default_rng(0))
+    return as_sensed(depth_of(CAMERA, *meshes, wall=0.9), 0.9, np.random.default_rng(0))
 
 
 def miss(found, truth):

@@ -7,7 +7,6 @@ import numpy as np
 
 from handhold.arrays import Floats, Ints
 from handhold.bundle.hand_model import HandModel
-from handhold.bundle.templates import Template
 from handhold.depth_images import DepthImage
 from handhold.geometry.raster import rasterise
 from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH
@@ -64,14 +63,14 @@ class DepthFit:
         factors = [self._distance_factor(mesh[0][rows], measure) for mesh, rows in zip(meshes, in_view, strict=True)]
         factor = factors[0] or factors[-1]
         if hand is None or factor is None:
-            return Estimate(hand, shared or (held and _at_distance(held, factor or 1.0)))
+            return Estimate(hand, shared or (held and held.farther(factor or 1.0)))
 
         scaled = vertices = factor * hand.vertices
         if factors[0]:
             vertices = self._registered((scaled, meshes[0][1]), in_view[0], measure)
         if held:
             vertices, held = self._resolve_collision(
-                vertices, shared or _at_distance(held, factors[-1] or factor), self._undecided_touch
+                vertices, shared or held.farther(factors[-1] or factor), self._undecided_touch
             )
             if shared:
                 vertices, held = vertices + shared.translation - held.translation, shared
@@ -142,13 +141,3 @@ class DepthFit:
             state = np.linalg.solve(prior + (slopes.T * weights) @ slopes, (weights * wanted) @ slopes)
         moved: Floats = vertices + motions @ state
         return moved
-
-
-def _at_distance(held: ObjectEstimate, factor: float) -> ObjectEstimate:
-    """On the same line of sight. An estimated surface grows with its distance; a known object keeps its size."""
-    template = held.template
-    if not template.name:
-        grown = Template("", factor * template.vertices, template.faces)
-        return replace(held, template=grown, translation=factor * held.translation)
-    centre = held.translation + held.rotation @ template.centre
-    return replace(held, translation=held.translation + (factor - 1) * centre)

@@ -57,16 +57,17 @@ def through_wide_lens(frame: Frame, number: int) -> Frame:
     return replace(frame, image=image, file=None, intrinsics=intrinsics, rotation=rotation, **turned)
 
 
-def as_sensed(depth: Floats, rng: np.random.Generator) -> Floats:
-    """A render's exact `depth` (H, W), which is 0 where nothing is, with a wall behind it and a sensor's faults."""
+def as_sensed(depth: Floats, farthest: float, rng: np.random.Generator) -> Floats:
+    """A render's exact `depth` (H, W), which is 0 where nothing is, with a sensor's faults.
+
+    A wall stands behind the grasp, whose far side is `farthest` metres away.
+    """
 
     def smooth_noise(grain: float) -> Floats:
         noise = cv2.GaussianBlur(rng.standard_normal(depth.shape, np.float32), (0, 0), grain)
         return np.asarray(noise / noise.std())
 
-    height, width = depth.shape
-    middle = depth[height // 3 : -height // 3, width // 3 : -width // 3]
-    wall = np.quantile(middle[middle > 0], 0.95) + rng.uniform(*WALL_GAP)
+    wall = farthest + rng.uniform(*WALL_GAP)
     sensed = np.where(depth > 0, depth, wall).astype(np.float32)
     steps = cv2.morphologyEx(sensed, cv2.MORPH_GRADIENT, np.ones((EDGE_WINDOW,) * 2, np.uint8))
     blotches = smooth_noise(HOLE_GRAIN)
@@ -98,6 +99,11 @@ def lens_table(served: Trial, name: str, frames: Sequence[Frame]) -> str:
 def depth_table(served: Trial, renders: Sequence[Frame]) -> str:
     """`renders` have their exact depth."""
     rng = np.random.default_rng(0)
-    sensed = [replace(frame, depth=as_sensed(frame.depth, rng)) for frame in renders if frame.depth is not None]
+    sensed = []
+    for frame in renders:
+        assert frame.depth is not None and frame.vertices is not None and frame.translation is not None
+        farthest = float(max(frame.vertices[:, 2].max(), frame.translation[2]))
+        sensed.append(replace(frame, depth=as_sensed(frame.depth, farthest, rng)))
     rows = {"without `depth`": served(replace(frame, depth=None) for frame in sensed), "with `depth`": served(sensed)}
+    rows["with `depth`, where a hand is found"] = [scores for scores in rows["with `depth`"] if scores["hand_found"]]
     return _table("renders", rows)
