@@ -329,6 +329,7 @@ class TrackingConfig:
     release_margin: float = 0.005  # metres beyond the contact threshold within which a grasp goes on
     harmless_penetration: float = 0.005  # metres that smoothing may push a hand into its object
     max_penetration: float = 0.008  # metres; a deeper one is undone even if the frame had it before smoothing
+    smoothed_depth_error: float = 0.005  # metres between hand and object; a freer correction would bring jitter back
     collision_passes: int = 3  # of the solver, at most; each moves fingers only as far as is plausible
 
 
@@ -338,11 +339,11 @@ class SmoothingConfig:
 
     # Live. Each cutoff is that of a thing at rest, and rises by its gain times the speed (the 1€ filter).
     live_across_cutoff: float = 2.0
-    live_across_gain: float = 40.0  # for each radian a second of the line of sight
-    live_depth_cutoff: float = 0.8
+    live_across_gain: float = 25.0  # for each radian a second of the line of sight
+    live_depth_cutoff: float = 0.7
     live_depth_gain: float = 1.0  # for each e-fold change of depth a second
     live_turn_cutoff: float = 1.0
-    live_turn_gain: float = 2.0  # for each unit a second of the rotation matrix, in the root mean square
+    live_turn_gain: float = 3.0  # for each unit a second of the rotation matrix, in the root mean square
     live_finger_cutoff: float = 1.5
     live_finger_gain: float = 30.0  # for each summed bone length a second, in the root mean square
     speed_cutoff: float = 1.0  # of the speed itself, or noise would pass for motion

@@ -31,7 +31,9 @@ class ContactKeeper:
     ) -> None:
         self._templates, self._rigged, self._config = templates, rigged, config
         self._regressor, self._parts = shipped_hand().regressor, shipped_hand().parts
-        self._solve = CollisionSolver(shipped_hand(), config.collision)
+        self._solve = CollisionSolver(
+            shipped_hand(), replace(config.collision, object_along_sight=config.tracking.smoothed_depth_error)
+        )
         self._unnamed: dict[int, Template] = {}  # by id; a surface is slow to prepare, and seldom changes
 
     def __call__(self, smoothed: Prediction, options: Options) -> Prediction:
