@@ -287,3 +287,18 @@ def test_the_byte_limit():
     data = encode(IMAGE).ljust(MAX_BYTES, b"\0")
     assert np.array_equal(load_image(data), PHOTO)
     assert code(data + b"\0") == "too_many_bytes"
+
+
+def test_only_a_small_jpeg_of_one_scan_without_tags_is_quick_to_decode():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    slow = [
+        encode(IMAGE, "JPEG", progressive=True),
+        encode(IMAGE, "JPEG", exif=exif),
+        encode(IMAGE.resize((1000, 1000)), "JPEG"),
+        encode(IMAGE, "PNG"),
+        encode(IMAGE, "JPEG")[:50],
+        b"",
+    ]
+    assert images.is_quick_to_decode(encode(IMAGE, "JPEG"))
+    assert not any(map(images.is_quick_to_decode, slow))

@@ -1,9 +1,11 @@
 """Images as people have them, turned into upright 8-bit RGB."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -26,11 +28,13 @@ MAX_PIXELS = 100_000_000
 BAND_PIXELS = 2**19  # a larger image is converted in bands of this size, so that the copies on the way stay small
 REDUCED_SIDE = 1600  # the least that is left of a reduced JPEG's longer side
 PLAIN_JPEG_BYTES = 2**18  # in a larger file, the search for tags would take longer than it saves
+QUICK_PIXELS = 800 * 600  # of a JPEG that is decoded in a millisecond or two
 SAMPLE_BITS = (8, 10, 12, 14, 16)  # what cameras put into 16-bit samples, often without scaling it up
 SAME_COLOUR_LEVELS = 2  # of 255; the many variants of the sRGB profile differ by this much, and need no conversion
 # A closed list: some of Pillow's other readers start programs (EPS) or are seldom audited.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _METADATA_MARKER = re.compile(b"\xff[\xe1\xe2]")  # JPEG's segments for EXIF and XMP, and for colour profiles
+_SCAN_MARKER = b"\xff\xda"
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code for each EXIF orientation
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -80,6 +84,11 @@ def load_photo(source: ImageSource, reduced: bool) -> Photo:
     raise InputError(
         "unsupported_image", f"Pass a path, bytes, a NumPy array or a PIL image, not {type(source).__name__}.", "image"
     )
+
+
+def is_quick_to_decode(data: bytes) -> bool:
+    """Whether the file surely takes no more than a millisecond or two. One with many scans could take seconds."""
+    return _plain_jpeg_pixels(data) <= QUICK_PIXELS and data.count(_SCAN_MARKER) == 1
 
 
 def check_byte_count(count: int) -> None:
@@ -140,19 +149,23 @@ def _read(path: Path) -> bytes:
         raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.", "image") from error
 
 
-def _from_plain_jpeg(data: bytes) -> Photo | None:
-    """A small, sound JPEG without tags or a colour profile, as a video's frames are. None for any other file.
-
-    Pillow would take as long to read such a file's header as it takes to decode it.
-    """
+def _plain_jpeg_pixels(data: bytes) -> float:
+    """Those of a small JPEG without tags or a colour profile, as a video's frames are. Infinite for any other file."""
     if len(data) > PLAIN_JPEG_BYTES or not data.startswith(b"\xff\xd8\xff") or _METADATA_MARKER.search(data):
-        return None
+        return math.inf
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours in ("YCbCr", "Gray") and max(width, height) < 2 * REDUCED_SIDE:
+    except (ValueError, KeyError):
+        return math.inf
+    is_plain = colours in ("YCbCr", "Gray") and max(width, height) < 2 * REDUCED_SIDE  # a larger one may be reduced
+    return int(width * height) if is_plain else math.inf
+
+
+def _from_plain_jpeg(data: bytes) -> Photo | None:
+    """None unless it is one, and sound. Pillow would take as long to read its header as it takes to decode it."""
+    if 0 < _plain_jpeg_pixels(data) <= MAX_PIXELS:
+        with suppress(ValueError):  # The general way names the fault, or forgives it.
             return Photo(np.asarray(simplejpeg.decode_jpeg(data, strict=True)))
-    except (ValueError, KeyError):  # The general way names the fault, or forgives it.
-        pass
     return None
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from handhold.errors import HandholdError, ModelError
 from handhold.images import load_image
 from handhold.video import write_video
-from handhold_app.bench import gpu, overload, pytorch, throughput
+from handhold_app.bench import features, gpu, overload, pytorch, throughput
 from handhold_app.cli import app
 from support.example import EXAMPLE
 
@@ -45,6 +45,15 @@ def test_the_command_line(tmp_path):
     write_video(tmp_path / "clip.mp4", [load_image(EXAMPLE)] * 2, 30)
     names, _ = rows("--part", "offline", "--video", tmp_path / "clip.mp4")
     assert (names.count("on a folder"), names.count("on a video")) == (2, 2)
+
+
+def test_each_feature_through_each_interface(monkeypatch):
+    for name, value in {"FRAMES": 2, "PHOTO_SIZE": (800, 600), "VIDEO_SIZE": (640, 360)}.items():
+        monkeypatch.setattr(features, name, value)
+    monkeypatch.setattr(features, "FEATURES", [one for one in features.FEATURES if one.has_depth])
+    names, printed = rows("--part", "features")
+    assert "depth image" in names and "4K video" in names and "--help" in printed
+    assert re.search(r"depth image \| 1( \| [\d.]+){3} \| 1.0 \|", printed)
 
 
 def test_tracking_and_a_long_stream(tmp_path):

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from handhold.geometry.raster import rasterise
+from handhold.geometry.raster import depth_image
 
 
 def depth_of(camera, *meshes, wall=2.0):
     """Metres (H, W) of things with `vertices` and `faces`, before a wall."""
-    triangles = np.concatenate([mesh.vertices[mesh.faces] for mesh in meshes])
-    nothing = np.empty((len(triangles), 3, 0))
-    depth = rasterise(camera.project(triangles), triangles[..., 2], nothing, camera.width, camera.height).depth
-    return np.minimum(depth, wall)
+    return np.minimum(depth_image(camera, [(mesh.vertices, mesh.faces) for mesh in meshes]), wall)

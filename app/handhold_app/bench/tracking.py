@@ -28,7 +28,7 @@ MOST_FRAMES = 1000  # of the video; later ones are not used
 _FIGURES = ["Frames", "Mean, ms", "Median, ms", "p99, ms", "Frames a second"]
 
 
-def _jpeg(pixels: Pixels, size: tuple[int, int] | None = None) -> bytes:
+def as_jpeg(pixels: Pixels, size: tuple[int, int] | None = None) -> bytes:
     image, file = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail(size or image.size)
     image.save(file, "JPEG", quality=JPEG_QUALITY)
@@ -46,7 +46,7 @@ def _in_process(predictor: Predictor, fps: float, **options: object) -> Callable
     return timed(load_image, lambda pixels: tracker.update(pixels, next(numbers) / fps))
 
 
-def _streamed(stack: ExitStack, served: Served, query: str) -> Callable[[bytes], None]:
+def streamed(stack: ExitStack, served: Served, query: str) -> Callable[[bytes], None]:
     socket = stack.enter_context(connect(f"ws://{HOST}:{served.port}/track?{query}", proxy=None, max_size=None))
 
     def ask(jpeg: bytes) -> None:
@@ -58,7 +58,7 @@ def _streamed(stack: ExitStack, served: Served, query: str) -> Callable[[bytes],
 
 
 def _small_jpeg(path: Path) -> bytes:
-    return _jpeg(load_image(path), STREAM_SIZE)
+    return as_jpeg(load_image(path), STREAM_SIZE)
 
 
 def tracking(bundle: Bundle, path: Path, mediapipe: Path | None) -> Iterator[str]:
@@ -69,13 +69,13 @@ def tracking(bundle: Bundle, path: Path, mediapipe: Path | None) -> Iterator[str
         folder, frames = Path(stack.enter_context(TemporaryDirectory())), []
         for number, pixels in enumerate(islice(video, MOST_FRAMES)):
             frames.append(folder / f"{number}.jpg")
-            frames[-1].write_bytes(_jpeg(pixels))
+            frames[-1].write_bytes(as_jpeg(pixels))
         served, query = stack.enter_context(handhold_server(bundle.folder)), f"fps={video.fps}"
         entries = {
             "`Tracker`, `object=none`, `max_hands=2`": _in_process(predictor, video.fps, object="none", max_hands=2),
             "`Tracker`": _in_process(predictor, video.fps),
-            "`WS /track`, JPEG within 640×480": timed(_small_jpeg, _streamed(stack, served, query)),
-            "The same, `mesh=false`": timed(_small_jpeg, _streamed(stack, served, f"{query}&mesh=false")),
+            "`WS /track`, JPEG within 640×480": timed(_small_jpeg, streamed(stack, served, query)),
+            "The same, `mesh=false`": timed(_small_jpeg, streamed(stack, served, f"{query}&mesh=false")),
         }
         if mediapipe:
             entries["MediaPipe Hands, video mode, two hands"] = stack.enter_context(mediapipe_peer(mediapipe, "video"))
@@ -89,10 +89,10 @@ def tracking(bundle: Bundle, path: Path, mediapipe: Path | None) -> Iterator[str
 def endurance(bundle: Bundle, path: Path, frames: int) -> Iterator[str]:
     """One stream that plays the video again and again. Periods compare best if each is a whole number of plays."""
     video, rows = Video(path), []
-    jpegs = cycle([_jpeg(pixels, STREAM_SIZE) for pixels in islice(video, MOST_FRAMES)])
+    jpegs = cycle([as_jpeg(pixels, STREAM_SIZE) for pixels in islice(video, MOST_FRAMES)])
     with ExitStack() as stack:
         served = stack.enter_context(handhold_server(bundle.folder))
-        ask = _streamed(stack, served, f"fps={video.fps}")
+        ask = streamed(stack, served, f"fps={video.fps}")
         for period in range(1, PERIODS + 1):
             seconds, cpu_before = [], served.metric("process_cpu_seconds_total")
             for jpeg in islice(jpegs, max(1, frames // PERIODS)):

@@ -18,6 +18,7 @@ class Part(StrEnum):
     latency = "latency"
     throughput = "throughput"
     offline = "offline"
+    features = "features"
     tracking = "tracking"
     endurance = "endurance"
     overload = "overload"
@@ -75,6 +76,10 @@ def bench(
                 from handhold_app.bench.offline import offline
 
                 return offline(bundle, paths, video, material)
+            case Part.features:
+                from handhold_app.bench.features import features
+
+                return features(bundle, paths)
             case Part.tracking | Part.endurance:
                 from handhold_app.bench.tracking import endurance, tracking
 

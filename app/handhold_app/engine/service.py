@@ -7,13 +7,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from handhold.arrays import Ints
 from handhold.errors import ServerError
-from handhold.images import Photo
+from handhold.images import Photo, is_quick_to_decode
 from handhold.options import AnswerOptions, Options
 from handhold.results import ModelInfo, Prediction
 from handhold.video.tracker import LocalModel
@@ -146,14 +147,15 @@ class Service:
         """The encoded answer. Cancelling the call withdraws whatever has not begun to run."""
         if self._workers:
             return await self._ask_worker(Upload(image, depth, options, answer))
-        async with self.predicted(lambda: self.model.prepare(image, depth=depth, **vars(options))) as (job, prediction):
+        make_job = partial(self.model.prepare, image, depth=depth, **vars(options))
+        async with self.predicted(make_job, depth is None and is_quick_to_decode(image)) as (job, prediction):
             return await self._encode(prediction, job.image, answer)
 
     @asynccontextmanager
-    async def predicted(self, make_job: Callable[[], Any]) -> AsyncIterator[tuple[Any, Prediction]]:
+    async def predicted(self, make_job: Callable[[], Any], is_quick: bool) -> AsyncIterator[tuple[Any, Prediction]]:
         """The job and its prediction. The request keeps its place and its deadline until the block ends."""
         async with self._admission() as deadline:
-            job = await self._prepare(make_job)
+            job = await self._prepare(make_job, is_quick)
             with self._pixels.hold(math.prod(job.image.size)):
                 prediction = await asyncio.wrap_future(self._batcher.submit(job, deadline))
                 self.metrics.count_findings(Findings.of(prediction))
@@ -180,11 +182,13 @@ class Service:
             self.metrics.stages[stage].observe(seconds)
         return reply.body
 
-    async def _prepare(self, make_job: Callable[[], Any]) -> Any:
+    async def _prepare(self, make_job: Callable[[], Any], is_quick: bool) -> Any:
         def prepare() -> Any:
             with self.metrics.stages["decode"].time():
                 return make_job()
 
+        if is_quick and self._admitted.used == 1:  # Nobody else is waiting, and waking a thread would take as long.
+            return prepare()
         # A small file can hold 300 MB of pixels, so a full queue of them must wait undecoded.
         async with self._decoder_turn:
             await self._pixels.room()

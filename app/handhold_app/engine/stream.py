@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import NamedTuple
 
+from handhold.images import is_quick_to_decode
 from handhold.options import Options
 from handhold.timeline import TrackedPrediction
 from handhold.video.tracker import Tracker
@@ -47,6 +49,7 @@ class Stream:
         service = self._service
         service.check_ready()
         with service.open_requests.hold(), service.buffered_bytes.hold(len(frame.image)):
-            async with service.predicted(lambda: self._tracker.prepare(frame.image, frame.time)) as (_, answer):
+            make_job = partial(self._tracker.prepare, frame.image, frame.time)
+            async with service.predicted(make_job, is_quick_to_decode(frame.image)) as (_, answer):
                 with service.metrics.stages["smooth"].time():  # Quicker than handing it to a thread.
                     return self._tracker.finish(answer, frame.time)

@@ -1,10 +1,12 @@
 """A depth-buffered triangle rasteriser in NumPy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from handhold.arrays import Floats, Ints
+from handhold.results import Camera
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,13 @@ class Raster:
     face: Ints  # (H, W); -1 where nothing is
     depth: Floats  # (H, W); infinite where nothing is
     values: Floats  # (H, W, C); 0 where nothing is
+
+
+def depth_image(camera: Camera, meshes: Sequence[tuple[Floats, Ints]]) -> Floats:
+    """The z (H, W) that `camera` sees of `meshes`, which are vertices and faces. Infinite where nothing is."""
+    triangles = np.concatenate([np.empty((0, 3, 3)), *(vertices[faces] for vertices, faces in meshes)])
+    nothing = np.empty((len(triangles), 3, 0))
+    return rasterise(camera.project(triangles), triangles[..., 2], nothing, camera.width, camera.height).depth
 
 
 def rasterise(corners: Floats, depths: Floats, values: Floats, width: int, height: int) -> Raster:

@@ -10,10 +10,11 @@ from handhold.bundle.hand_model import HandModel
 from handhold.depth_images import DepthImage
 from handhold.geometry.raster import rasterise
 from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH
-from handhold.geometry.triangles import unit, vertex_normals
-from handhold.geometry.vectors import cross_matrices
+from handhold.geometry.triangles import area_vectors, unit, vertex_normals
+from handhold.geometry.vectors import cross_matrices, mean_point, solve_positive
 from handhold.pipeline.collision import CollisionSolver
 from handhold.pipeline.config import PipelineConfig
+from handhold.pipeline.crops import box_around
 from handhold.pipeline.estimates import Estimate, ObjectEstimate
 from handhold.results import Camera
 
@@ -32,7 +33,8 @@ class DepthFit:
 
     def __init__(self, hand: HandModel, config: PipelineConfig) -> None:
         self._config, self._faces, self._regressor = config.depth, hand.faces, hand.regressor.astype(float)
-        self._follows = hand.weights @ MOVES_WITH  # (778, 16) how much a vertex turns with each bone
+        turn_sizes = np.r_[config.depth.hand_turn, np.full(15, config.depth.bone_turn)]
+        self._turn_reaches = hand.weights @ MOVES_WITH * turn_sizes  # (778, 16) how far a vertex may turn with a bone
         measured = replace(config.collision, object_along_sight=config.depth.object_error)
         self._resolve_collision = CollisionSolver(hand, measured)
         # With this logit a hand is only kept from sinking in: the depth image has said whether it touches.
@@ -85,8 +87,10 @@ class DepthFit:
         faces = np.vstack([faces + start for (_, faces), start in zip(meshes, starts[:-1], strict=True)])
         z = np.maximum(points[:, 2], _NEAREST)
         places = points[:, :2] / z[:, None]
-        places = (places - places.min(0)) / np.ptp(places, axis=0).max() * (size - 1)
-        nearest = rasterise(places[faces], z[faces], np.empty((len(faces), 3, 0)), size, size).depth
+        low, high = box_around(places)
+        places = (places - low) / (high - low).max() * (size - 1)
+        front = faces[np.vecdot(area_vectors(points, faces), points[faces[:, 0]]) < 0]  # the rest lie behind these
+        nearest = rasterise(places[front], z[front], np.empty((len(front), 3, 0)), size, size).depth
         columns, rows = np.rint(places).astype(int).T
         is_facing = -np.vecdot(vertex_normals(points, faces), unit(points)) > config.min_facing
         is_in_view = is_facing & (z < nearest[rows, columns] + config.hidden_behind)
@@ -117,27 +121,33 @@ class DepthFit:
 
         The picture has already fixed the joints across the view, so they mostly move along it.
         """
-        config, (vertices, faces) = self._config, hand
-        pivots, sight = self._regressor[list(BONE_JOINTS)] @ vertices, unit(vertices.mean(0))
-        pivots[0] = pivots.mean(0)
-        turn_sizes = np.r_[config.hand_turn, np.full(15, config.bone_turn)]
-        levers = (vertices[:, None] - pivots) * (self._follows * turn_sizes)[..., None]
-        by_turn = -cross_matrices(levers).transpose(0, 2, 1, 3).reshape(len(vertices), 3, -1)
-        by_shift = np.broadcast_to(config.shift * np.eye(3), (len(vertices), 3, 3))
-        # (778, 3, 52): how each vertex moves for one standard deviation of each unknown.
-        motions = np.concatenate([config.factor_error * vertices[..., None], by_shift, by_turn], axis=2)
-        joint_motions = np.tensordot(self._regressor, motions, 1)
-        across = ((np.eye(3) - np.outer(sight, sight)) @ joint_motions).reshape(-1, motions.shape[2])
-        prior = np.eye(motions.shape[2]) + across.T @ across / config.across_error**2
+        config, vertices = self._config, hand[0]
+        joints, sight = self._regressor @ vertices, unit(mean_point(vertices))
+        pivots = joints[list(BONE_JOINTS)]
+        pivots[0] = mean_point(pivots)
+        # The 52 unknowns count standard deviations: of the distance, of the place, and of each bone's turn.
+        levers = (vertices[:, None] - pivots) * self._turn_reaches[..., None]  # (778, 16, 3)
 
-        state, start, own_motions = np.zeros(motions.shape[2]), vertices[rows], motions[rows]
-        normals = vertex_normals(vertices, faces)[rows]
-        slopes = np.einsum("vi,vij->vj", normals, own_motions)
+        def slopes_of(points: Floats, own_levers: Floats, directions: Floats) -> Floats:
+            """How far (N, 52) each of `points` moves along its direction, for each unknown."""
+            by_turn = (own_levers @ cross_matrices(directions)).reshape(len(points), 48)
+            return np.c_[config.factor_error * np.vecdot(points, directions), config.shift * directions, by_turn]
+
+        def moved(points: Floats, own_levers: Floats, state: Floats) -> Floats:
+            by_turn = own_levers.reshape(-1, 48) @ cross_matrices(-state[4:].reshape(16, 3)).reshape(48, 3)
+            return np.asarray(points * (1 + config.factor_error * state[0]) + config.shift * state[1:4] + by_turn)
+
+        joint_levers = (self._regressor @ levers.reshape(-1, 48)).reshape(-1, 16, 3)
+        ways_across = np.tile(np.eye(3) - np.outer(sight, sight), (len(joints), 1))
+        across = slopes_of(joints.repeat(3, 0), joint_levers.repeat(3, 0), ways_across)
+        prior = np.eye(across.shape[1]) + across.T @ across / config.across_error**2
+
+        state, seen, normals = np.zeros(len(prior)), (vertices[rows], levers[rows]), vertex_normals(*hand)[rows]
+        slopes = slopes_of(*seen, normals)
         for reach in np.geomspace(config.first_reach, config.last_reach, config.rounds):
-            points = start + own_motions @ state
+            points = moved(*seen, state)
             gaps = np.nan_to_num(measure(points)) - points[:, 2]  # a hole is at 0, and so far out of reach
             weights = np.exp(-((gaps / reach) ** 2) / 2) / config.sample_error**2
             wanted = np.vecdot(normals, points) * gaps / points[:, 2] + slopes @ state
-            state = np.linalg.solve(prior + (slopes.T * weights) @ slopes, (weights * wanted) @ slopes)
-        moved: Floats = vertices + motions @ state
-        return moved
+            state = solve_positive(prior + (slopes.T * weights) @ slopes, (weights * wanted) @ slopes)
+        return moved(vertices, levers, state)
