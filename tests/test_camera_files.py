@@ -46,9 +46,12 @@ ROS_2_MESSAGE = "height: 480\nwidth: 640\nd:\n{}k:\n{}---\n".format(
 )
 OPENCV_4_FILE = "%YAML:1.0\n---\n" + ROS_FILE.replace(":\n  rows", ": !!opencv-matrix\n  dt: d\n  rows")
 PLAIN_JSON = json.dumps({"mtx": MATRIX.tolist(), "dist": [EXPECTED.distortion], "image_size": [640, 480]})
+NESTED_JSON = json.dumps(
+    {"K": MATRIX.tolist(), "distortion": EXPECTED.distortion, "image_size": {"width": 640, "height": 480}}
+)
 
 
-@pytest.mark.parametrize("suffix", ["yml", "xml", "json"])
+@pytest.mark.parametrize("suffix", ["yml", "xml", "json", "yml?base64"])
 @pytest.mark.parametrize("program", ["calibration", "interactive-calibration"])
 def test_opencvs_own_files_are_read(tmp_path, suffix, program):
     storage = cv2.FileStorage(path := str(tmp_path / f"camera.{suffix}"), cv2.FILE_STORAGE_WRITE)
@@ -66,10 +69,12 @@ def test_opencvs_own_files_are_read(tmp_path, suffix, program):
     for key, value in entries.items():
         storage.write(key, value)
     storage.release()
-    assert read_calibration(path) == EXPECTED
+    assert read_calibration(path.removesuffix("?base64")) == EXPECTED
 
 
-@pytest.mark.parametrize("text", [ROS_FILE, ROS_1_MESSAGE, ROS_2_MESSAGE, OPENCV_4_FILE, PLAIN_JSON], ids=len)
+@pytest.mark.parametrize(
+    "text", [ROS_FILE, ROS_1_MESSAGE, ROS_2_MESSAGE, OPENCV_4_FILE, PLAIN_JSON, NESTED_JSON], ids=len
+)
 def test_other_files_are_read_even_as_windows_saves_them(tmp_path, text):
     (tmp_path / "camera").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert read_calibration(tmp_path / "camera") == EXPECTED
@@ -82,6 +87,8 @@ def test_other_files_are_read_even_as_windows_saves_them(tmp_path, text):
         (OPENCV_4_FILE + "fisheye_model: 1\n", "lens model is fisheye"),
         (ROS_1_MESSAGE.replace("600.0", "0.0"), "focal lengths of 1 or more"),
         (ROS_FILE.replace("0.125, 1e-05, ", ""), "4, 5 or 8"),
+        (ROS_FILE.replace("distortion_coefficients", "distortion_params"), "name that is not known"),
+        (ROS_FILE.replace("640", "inf"), "infinity"),
         ("", "no camera_matrix"),
         ("a: [1", "expected"),
         ("<opencv_storage><a>", "not XML or JSON"),

@@ -16,7 +16,16 @@ from handhold.options import Intrinsics, parse_options
 
 # Keys in lower case and without underscores. OpenCV's programs and tutorials, ROS's files and its messages all differ.
 MATRIX_KEYS = ("cameramatrix", "k", "mtx")
-DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "d", "dist")
+DISTORTION_KEYS = (
+    "distortioncoefficients",
+    "distortioncoeffs",
+    "distcoeffs",
+    "distcoeff",
+    "distcoefs",
+    "d",
+    "dist",
+    "distortion",
+)
 SIZE_KEYS = ("cameraresolution", "imagesize")
 OPENCV_MODELS = ("plumb_bob", "rational_polynomial", "")  # ROS's names for the lens model that is supported
 MAX_BYTES = 2**24  # a calibration that keeps all its chessboard corners has a few megabytes
@@ -45,16 +54,17 @@ def read_calibration(path: str | os.PathLike[str]) -> CameraCalibration:
     """From OpenCV's YAML, XML or JSON, from ROS's camera_info file, or from a printed CameraInfo message."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            entries = _entries(file.read(MAX_BYTES).strip())
+            entries = _entries(file.read(MAX_BYTES).lstrip())
         return _calibration({key.replace("_", "").lower(): value for key, value in entries.items()})
     except OSError as error:
         raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.", "camera") from error
-    except (InputError, ValueError, TypeError, yaml.YAMLError) as error:
+    except (InputError, ValueError, TypeError, OverflowError, yaml.YAMLError) as error:
         raise InputError("invalid_option", f"Cannot use {path} as a camera's calibration: {error}", "camera") from error
 
 
 def _entries(text: str) -> Mapping[str, Any]:
-    if text.startswith(("<", "{")):  # OpenCV's JSON has comments and numbers such as `1.`, which only it reads
+    # OpenCV's JSON has comments and numbers such as `1.`, and its YAML may have base64, which only it reads.
+    if text.startswith(("<", "{")) or "!!binary" in text:
         try:
             storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         except (cv2.error, SystemError) as error:
@@ -81,11 +91,19 @@ def _calibration(entries: Mapping[str, Any]) -> CameraCalibration:
         raise ValueError(f"its lens model is {model}. Calibrate with plumb_bob or rational_polynomial instead.")
     if not (matrix := _values(entries, MATRIX_KEYS)):
         raise ValueError("it has no camera_matrix, cameraMatrix or K.")
+    if entries.keys().isdisjoint(DISTORTION_KEYS) and any(re.match("dist(ortion(?!model)|co)", key) for key in entries):
+        raise ValueError("its distortion has a name that is not known. Call it distortion_coefficients.")
     options = parse_options({"intrinsics": matrix, "distortion": _values(entries, DISTORTION_KEYS) or None}, ())
     assert options.intrinsics
-    sides = [entries.get(f"image{side}", entries.get(side)) for side in ("width", "height")]
-    width, height = (int(float(side or 0)) for side in _values(entries, SIZE_KEYS) or sides)
+    width, height = (int(float(side or 0)) for side in _size(entries))
     return CameraCalibration(options.intrinsics, options.distortion, (width, height) if width and height else None)
+
+
+def _size(entries: Mapping[str, Any]) -> Any:
+    """The width and the height: as one list or matrix, or as two entries, here or under the size's own key."""
+    size = next((entries[key] for key in SIZE_KEYS if key in entries), None)
+    holder = size if isinstance(size, dict) else entries
+    return _values(entries, SIZE_KEYS) or [holder.get(f"image{side}", holder.get(side)) for side in ("width", "height")]
 
 
 def _values(entries: Mapping[str, Any], keys: Sequence[str]) -> Any:
