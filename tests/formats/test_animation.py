@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import trimesh
 
+from handhold import InputError
 from handhold.formats import draw_overlay, from_dict, rig_glb, to_animated_glb, to_dict, to_glb, to_npz
 from handhold.geometry.hand_rig import served_rig
 from support.grasps import grasp, posed_grasp, random_parameters, unnamed
@@ -92,3 +93,9 @@ def test_rigs_and_animations_pass_the_khronos_validator():
     varied = [NOTHING, posed_grasp(0), posed_grasp(1), posed_grasp(2, "left"), NOTHING, *things]
     for glb in (rig_glb("left"), to_animated_glb([NOTHING], FPS), to_animated_glb(varied, FPS)):
         assert complaints(glb) == []
+
+
+def test_nothing_to_animate_is_refused_with_the_cause():
+    for predictions, cause in [([], "at least one"), ([from_dict(to_dict(grasp(), mesh=False))], "mesh=False")]:
+        with pytest.raises(InputError, match=cause):
+            to_animated_glb(predictions, 30)

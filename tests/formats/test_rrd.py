@@ -49,3 +49,12 @@ def test_a_recording_has_the_camera_images_meshes_and_contact(tmp_path):
         assert np.allclose(posed, frames[frame].object.vertices, atol=1e-6)
     cleared = {entity: list(frames) for (entity, component), frames in found.items() if component.startswith("Clear")}
     assert cleared["/world/hand_1/mesh"] == cleared["/world/object_1/mesh"] == [4]
+
+
+def test_images_are_any_that_predict_takes_and_as_many_as_the_predictions(tmp_path):
+    write_rrd(tmp_path / "one.rrd", [grasp()], [GREY[..., 0]])
+    blob = read(tmp_path / "one.rrd")["/world/camera/image", "EncodedImage:blob"][0][0]
+    assert np.array_equal(load_image(bytes(blob)), GREY)
+    for images, times in [([GREY], None), ([GREY] * 2, [0])]:
+        with pytest.raises(ValueError, match="shorter"):
+            write_rrd(tmp_path / "two.rrd", [grasp()] * 2, images, times)

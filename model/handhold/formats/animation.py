@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from handhold.arrays import Floats
+from handhold.errors import InputError
 from handhold.formats.armature import add_skinned_hand, for_side
 from handhold.formats.glb import TO_GLTF, add_camera, add_object_mesh, hand_colours
 from handhold.formats.gltf import Gltf
@@ -33,6 +34,8 @@ def to_animated_glb(
     get their own nodes (`hand_2`, `object_2`), whose scale is 0 while they are absent. A node that is free is used
     again for the same side or the same name, but each thing without a name has its own.
     """
+    if not len(predictions):
+        raise InputError("invalid_option", "An animation needs at least one prediction.", "predictions")
     animation = _Animation(frame_times(len(predictions), fps, times, predictions))
     gltf, first = animation.gltf, predictions[0]
     add_camera(gltf, first.camera)
@@ -93,6 +96,8 @@ class _Animation:
         for row, part in enumerate(shown.parts()):
             assert part.hand
             hand = part.hand
+            if not len(hand.vertices):
+                raise InputError("invalid_option", "An animation needs meshes. Predict without `mesh=False`.", "mesh")
             posed = hand if len(hand.pose) else rig.fit(hand.vertices, hand.joints[0], hand.side)
             poses[row], shapes[row], wrists[row] = posed.pose, posed.shape, hand.joints[0]
             touching += part.touching

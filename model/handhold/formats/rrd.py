@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from itertools import count
+from itertools import repeat
 from pathlib import Path
 
 import cv2
@@ -14,6 +14,7 @@ from handhold.arrays import Pixels
 from handhold.formats import palette
 from handhold.geometry.skeleton import PARENTS
 from handhold.geometry.triangles import vertex_normals
+from handhold.images import ImageSource, load_image
 from handhold.results import UNNAMED, Camera, Hand, HeldObject, Interaction, Prediction
 from handhold.timeline import hand_id
 
@@ -27,10 +28,10 @@ SAME_SURFACE = 1e-5  # metres; a surface that has changed by less is not stored 
 def write_rrd(
     path: str | os.PathLike[str],
     predictions: Iterable[Prediction],
-    images: Iterable[Pixels],
+    images: Iterable[ImageSource],
     times: Iterable[float] | None = None,
 ) -> None:
-    """One frame for each prediction and its RGB image, on the timeline `frame` and, given seconds, on `time`.
+    """One frame for each prediction and its image, on the timeline `frame` and, given seconds, on `time`.
 
     Under `world`, in OpenCV's camera frame, are `camera`, `hand_1` and `object_1` and so on, numbered by their ids.
     `contact_area` has a curve for each hand, in m².
@@ -39,12 +40,13 @@ def write_rrd(
     with rr.RecordingStream("handhold") as stream:
         stream.save(os.fspath(path))
         stream.set_log_time_enabled(False)  # when the file was written would be the viewer's first timeline
-        recorder, seconds = _Recorder(stream), None if times is None else iter(times)
-        for frame, prediction, image in zip(count(), predictions, images):
+        recorder, timed = _Recorder(stream), zip(predictions, images, strict=True)
+        frames = zip(timed, repeat(None)) if times is None else zip(timed, times, strict=True)
+        for frame, ((prediction, image), seconds) in enumerate(frames):
             stream.set_time("frame", sequence=frame)
-            if seconds:
-                stream.set_time("time", duration=float(next(seconds)))
-            recorder.add(prediction, image)
+            if seconds is not None:
+                stream.set_time("time", duration=float(seconds))
+            recorder.add(prediction, load_image(image))
         stream.flush()
         stream.disconnect()
 
