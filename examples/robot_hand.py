@@ -7,6 +7,7 @@ docs/robots.md says what to install.
 
 import argparse
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="or write what it would show to this .rrd file")
     arguments = parser.parse_args()
 
+    if not arguments.urdfs.is_dir():
+        parser.error(f"{arguments.urdfs} is not a folder; clone dex-urdf as docs/robots.md says")
     RetargetingConfig.set_default_urdf_dir(arguments.urdfs)
     path = get_default_config_path(RobotName[arguments.robot], RetargetingType.vector, HandType[arguments.side])
     config = RetargetingConfig.load_from_file(path, {"low_pass_alpha": 1.0})  # the tracker has smoothed already
@@ -55,6 +58,7 @@ def main() -> None:
         robot.log_to_recording()
 
     tracker = Tracker(Predictor(), object="none")
+    print(f"Show your {arguments.side} hand. In a mirrored picture it counts as the other one.", file=sys.stderr)
     for time, pixels in frames(arguments.source):
         hand = next((hand for hand in tracker.update(pixels, time).hands if hand.side == arguments.side), None)
         if hand is None:
