@@ -48,6 +48,7 @@ def main() -> None:
     config = RetargetingConfig.load_from_file(path, {"low_pass_alpha": 1.0})  # the tracker has smoothed already
     retargeting = config.build()
     origins, tips = retargeting.optimizer.target_link_human_indices  # its 21 joints are in the same order as ours
+    lowest, highest = retargeting.optimizer.robot.joint_limits.T  # which its optimiser oversteps a little
 
     robot = None
     if arguments.show or arguments.save:
@@ -64,7 +65,7 @@ def main() -> None:
         if hand is None:
             continue  # the robot holds its last pose
         joints = (hand.joints - hand.joints[0]) @ hand.wrist_rotation @ TO_ROBOT.T
-        radians = retargeting.retarget(joints[tips] - joints[origins])
+        radians = retargeting.retarget(joints[tips] - joints[origins]).clip(lowest, highest)
         angles = dict(zip(retargeting.joint_names, radians.tolist(), strict=True))
         print(json.dumps({"time": time, "angles": angles}), flush=True)  # or send them to your robot's driver
         if robot:

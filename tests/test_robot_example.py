@@ -44,6 +44,7 @@ def test_the_robots_fingers_curl_with_those_in_a_video(tmp_path, monkeypatch, ca
     example = runpy.run_path(str(ROOT / "examples/robot_hand.py"), run_name="__main__")
     lines = [json.loads(line) for line in capfd.readouterr().out.splitlines()]
     assert [line["time"] for line in lines] == [0.5, 1, 1.5, 2]
+    assert all(-0.2 <= angle <= 1.7 for line in lines for angle in line["angles"].values())
 
     hand = example["Predictor"]().predict(IMAGE, object="none").hand
     _, along, out_of_the_back = 1.6 * (hand.joints[12] - hand.joints[0]) @ hand.wrist_rotation  # Allegro's scale
