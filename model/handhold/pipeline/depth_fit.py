@@ -131,7 +131,8 @@ class DepthFit:
         def slopes_of(points: Floats, own_levers: Floats, directions: Floats) -> Floats:
             """How far (N, 52) each of `points` moves along its direction, for each unknown."""
             by_turn = (own_levers @ cross_matrices(directions)).reshape(len(points), 48)
-            return np.c_[config.factor_error * np.vecdot(points, directions), config.shift * directions, by_turn]
+            by_distance = config.factor_error * np.vecdot(points, directions)
+            return np.column_stack([by_distance, config.shift * directions, by_turn])
 
         def moved(points: Floats, own_levers: Floats, state: Floats) -> Floats:
             by_turn = own_levers.reshape(-1, 48) @ cross_matrices(-state[4:].reshape(16, 3)).reshape(48, 3)
@@ -142,7 +143,8 @@ class DepthFit:
         across = slopes_of(joints.repeat(3, 0), joint_levers.repeat(3, 0), ways_across)
         prior = np.eye(across.shape[1]) + across.T @ across / config.across_error**2
 
-        state, seen, normals = np.zeros(len(prior)), (vertices[rows], levers[rows]), vertex_normals(*hand)[rows]
+        state: Floats = np.zeros(len(prior))
+        seen, normals = (vertices[rows], levers[rows]), vertex_normals(*hand)[rows]
         slopes = slopes_of(*seen, normals)
         for reach in np.geomspace(config.first_reach, config.last_reach, config.rounds):
             points = moved(*seen, state)

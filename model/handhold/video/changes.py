@@ -66,7 +66,8 @@ class TileSchedule:
     def _changed_tiles(self, cells: Pixels, hands: Sequence[Circle]) -> tuple[set[int], set[int]]:
         """The tiles that have changed beside the hands, and of those the ones with a change that adjoins no hand."""
         tracking = self.config.tracking
-        places = (np.dstack(np.indices(cells.shape[:2])[::-1]) + 0.5) * max(self.size) / CELLS
+        rows, columns = np.indices(cells.shape[:2])
+        places = (np.dstack([columns, rows]) + 0.5) * max(self.size) / CELLS
         is_own = np.zeros(cells.shape[:2], bool)
         for hand in (*self.hands, *hands):
             is_own |= lengths(places - hand.centre) < tracking.own_change_reach * hand.radius

@@ -67,8 +67,9 @@ class Trial(Predictor):
         self._estimator = CompactEstimator.from_bundle(bundle, finish)
         self._scorer = Scorer(self.objects)
 
-    def __call__(self, frames: Iterable[Frame]) -> list[Scores]:
-        answers = ((frame, predict_frames(self, [frame], "nothing")[0]) for frame in frames)
+    def __call__(self, frames: Iterable[Frame], **options: object) -> list[Scores]:
+        """`options` are those of `predict`."""
+        answers = ((frame, predict_frames(self, [frame], "nothing", **options)[0]) for frame in frames)
         return [self._scorer.headline(*answer) | details(*answer) for answer in answers]
 
 

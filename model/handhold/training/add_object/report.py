@@ -31,7 +31,7 @@ def report(bundle: Bundle, template: Template, material: Path, grasps: int) -> s
     trial, library = Trial(bundle), Library(material, torch.device("cpu"), 8 + grasps // 2, SEED)
     crop = framings({template.name: template.centred()})[GOOD]
     frames = [_uncentred(crop(frame), template) for frame in render_frames(library, library.grasps, GRASP)]
-    rows = {"told nothing": trial(frames), "told the object": trial(frames, "object")}
+    rows = {"told nothing": trial(frames), "told the object": trial(frames, object=template.name)}
     size = " × ".join(f"{1000 * side:.0f}" for side in template.size)
     orders = ", ".join(str(symmetry["order"] or "round") for symmetry in template.symmetries) or "none"
     return f"# {template.name}\n\n{size} mm. Symmetries: {orders}.\n\n{table('Held-out renders', rows)}\n\n{_KEY}\n"
