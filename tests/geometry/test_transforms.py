@@ -8,8 +8,8 @@ from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
 from handhold.bundle.templates import load_templates
 from handhold.geometry.depth import fuse_depths
 from handhold.geometry.skeleton import skinned, wrist_rotation
-from handhold.geometry.transforms import MIRROR, mirrored_pose, nearest_rotation, procrustes
-from handhold.geometry.vectors import cross_matrices
+from handhold.geometry.transforms import MIRROR, mirrored_pose, nearest_rotation, procrustes, small_rotations
+from handhold.geometry.vectors import cross_matrices, normal_matrix, solve_positive
 
 TEMPLATES = list(load_templates(shipped_folder() / OBJECTS_FILE).values())
 
@@ -68,3 +68,17 @@ def test_depth_fusion_closes_the_gap_and_moves_the_less_certain_depth_more(rng):
     again = fuse_depths(np, ratio * fused.object_factor / fused.hand_factor, reach, tan, *errors)
     assert again.gap == pytest.approx(0, abs=1e-9)
     assert np.log(fused.hand_factor) == pytest.approx(-4 * np.log(fused.object_factor))
+
+
+def test_small_rotations_are_exact_rotations_that_match_small_rotation_vectors(rng):
+    turns = rng.normal(size=(20, 3))
+    large = small_rotations(turns)
+    np.testing.assert_allclose(large, nearest_rotation(large), atol=1e-12)
+    np.testing.assert_allclose(small_rotations(0.02 * turns), Rotation.from_rotvec(0.02 * turns).as_matrix(), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [0, 5, 96, 500])
+def test_normal_equations_give_damped_least_squares(rng, rows):
+    slopes, wanted = rng.normal(size=(rows, 8)), rng.normal(size=rows)
+    expected = np.linalg.lstsq(np.vstack([slopes, np.eye(8)]), np.r_[wanted, np.zeros(8)])[0]
+    np.testing.assert_allclose(solve_positive(normal_matrix(slopes) + np.eye(8), wanted @ slopes), expected, atol=1e-9)

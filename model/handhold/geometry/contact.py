@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import igl
@@ -41,8 +41,6 @@ class Surface:
         self._faces = np.ascontiguousarray(template.faces, np.int64)
         self._topology = _topology_of(self._faces.tobytes())
         self._normals = _pseudonormals(self._vertices, self._faces, self._topology)
-        self._tree = igl.AABB()
-        self._tree.init(self._vertices, self._faces)
 
     def query(self, points: Floats) -> tuple[Floats, Floats]:
         """Signed distances (N,), negative inside, and outward unit directions (N, 3) for finite points (N, 3).
@@ -84,7 +82,7 @@ class Surface:
     def _nearest(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Signed distances (N,), the offsets (N, 3) from the nearest points of the surface, and the normals there."""
         points = np.ascontiguousarray(points, np.float64)
-        squared, face, nearest = self._tree.squared_distance(self._vertices, self._faces, points)
+        squared, face, nearest = self._face_tree.squared_distance(self._vertices, self._faces, points)
         a, b, c = self._vertices.take(self._faces.take(face, 0).T, 0)
         corners = (igl.barycentric_coordinates(nearest, a, b, c) > 1e-9) @ CORNER_BITS
         normals, offsets = self._normals.take(self._topology.features[face, corners], 0), points - nearest
@@ -98,6 +96,12 @@ class Surface:
     @cached_property
     def _box(self) -> Floats:
         return np.asarray((BOX_DIRECTIONS @ self._vertices.T).max(1, keepdims=True))
+
+    @cached_property
+    def _face_tree(self) -> Any:
+        tree = igl.AABB()
+        tree.init(self._vertices, self._faces)
+        return tree
 
     @cached_property
     def _vertex_tree(self) -> KDTree:

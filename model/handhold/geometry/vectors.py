@@ -5,6 +5,7 @@ from scipy.linalg.lapack import dposv
 
 from handhold.arrays import Floats
 
+_ROWS_FOR_ONE_THREAD = 96
 _CROSS = -np.cross(np.eye(3)[:, None], np.eye(3)).reshape(3, 9)
 
 
@@ -24,6 +25,18 @@ def mean_point(points: Floats) -> Floats:
     """The mean (D,) of `points` (N, D)."""
     mean: Floats = np.ones(len(points)) @ points / len(points)
     return mean
+
+
+def normal_matrix(slopes: Floats) -> Floats:
+    """`slopes.T @ slopes` for (N, K), with K up to 64, in products that are too small for OpenBLAS to share out.
+
+    Once woken, its threads spin for a tenth of a second, and take a core from the networks that run next.
+    """
+    total: Floats = np.zeros((slopes.shape[1],) * 2)
+    for start in range(0, len(slopes), _ROWS_FOR_ONE_THREAD):
+        rows = slopes[start : start + _ROWS_FOR_ONE_THREAD]
+        total += rows.T @ rows
+    return total
 
 
 def solve_positive(matrix: Floats, wanted: Floats) -> Floats:

@@ -9,7 +9,7 @@ from handhold.bundle.hand_model import HandModel
 from handhold.geometry.contact import Surface, surface_of
 from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH, chained, skinned
 from handhold.geometry.transforms import small_rotations
-from handhold.geometry.vectors import cross_matrices, lengths, mean_point, solve_positive
+from handhold.geometry.vectors import cross_matrices, lengths, mean_point, normal_matrix, solve_positive
 from handhold.pipeline.config import CollisionConfig
 from handhold.pipeline.estimates import ObjectEstimate
 
@@ -60,7 +60,7 @@ class CollisionSolver:
             slopes = np.concatenate([-normal @ spread, levers.reshape(len(rows), -1) * self._turn_sizes], 1)
             # Each round starts from the last, so that what has been pushed out is not pulled back in.
             damping = config.softness**2 * max(1, len(rows) / config.vertices_per_contact)
-            state += solve_positive(slopes.T @ slopes + damping * self._identity, (goal - distance[rows]) @ slopes)
+            state += solve_positive(normal_matrix(slopes) + damping * self._identity, (goal - distance[rows]) @ slopes)
             shift = spread @ state[:3]
             maps[:, :3, :3] = turns = small_rotations((state[3:] * self._turn_sizes).reshape(-1, 3))
             maps[:, :3, 3:] = pivots[..., None] - turns @ pivots[..., None]

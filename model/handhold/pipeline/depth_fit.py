@@ -11,7 +11,7 @@ from handhold.depth_images import DepthImage
 from handhold.geometry.raster import rasterise
 from handhold.geometry.skeleton import BONE_JOINTS, MOVES_WITH
 from handhold.geometry.triangles import area_vectors, unit, vertex_normals
-from handhold.geometry.vectors import cross_matrices, mean_point, solve_positive
+from handhold.geometry.vectors import cross_matrices, mean_point, normal_matrix, solve_positive
 from handhold.pipeline.collision import CollisionSolver
 from handhold.pipeline.config import PipelineConfig
 from handhold.pipeline.crops import box_around
@@ -138,7 +138,7 @@ class DepthFit:
             by_turn = own_levers.reshape(-1, 48) @ cross_matrices(-state[4:].reshape(16, 3)).reshape(48, 3)
             return np.asarray(points * (1 + config.factor_error * state[0]) + config.shift * state[1:4] + by_turn)
 
-        joint_levers = (self._regressor @ levers.reshape(-1, 48)).reshape(-1, 16, 3)
+        joint_levers = (self._regressor @ levers.swapaxes(0, 1)).swapaxes(0, 1)  # bone by bone: see `normal_matrix`
         ways_across = np.tile(np.eye(3) - np.outer(sight, sight), (len(joints), 1))
         across = slopes_of(joints.repeat(3, 0), joint_levers.repeat(3, 0), ways_across)
         prior = np.eye(across.shape[1]) + across.T @ across / config.across_error**2
@@ -151,5 +151,7 @@ class DepthFit:
             gaps = np.nan_to_num(measure(points)) - points[:, 2]  # a hole is at 0, and so far out of reach
             weights = np.exp(-((gaps / reach) ** 2) / 2) / config.sample_error**2
             wanted = np.vecdot(normals, points) * gaps / points[:, 2] + slopes @ state
-            state = solve_positive(prior + (slopes.T * weights) @ slopes, (weights * wanted) @ slopes)
+            state = solve_positive(
+                prior + normal_matrix(slopes * np.sqrt(weights)[:, None]), (weights * wanted) @ slopes
+            )
         return moved(vertices, levers, state)
