@@ -88,7 +88,8 @@ FEATURES = [
 
 def _depth_png(prediction: Prediction) -> bytes:
     """In millimetres: what was predicted, before a wall."""
-    meshes = [(mesh.vertices, mesh.faces) for mesh in (*prediction.hands, *prediction.objects)]
+    meshes = [(hand.vertices, hand.faces) for hand in prediction.hands]
+    meshes += [(held.vertices, held.faces) for held in prediction.objects]
     metres = np.minimum(depth_image(prediction.camera, meshes), WALL)
     return cv2.imencode(".png", (1000 * metres).astype(np.uint16))[1].tobytes()
 

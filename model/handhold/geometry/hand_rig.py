@@ -95,7 +95,8 @@ class HandRig:
         maps = (self._unskin @ own).reshape(16, 4, 3)
         pivots = maps[:, 3].copy()
         pivots[0] = 0
-        reaches, shape = lengths(pivots - pivots[_PARENTS])[1:], np.empty(16)
+        reaches = lengths(pivots - pivots[_PARENTS])[1:]
+        shape: Floats = np.empty(16)
         shape[0] = size = reaches.sum() / self._rest_lengths.sum()
         shape[1:] = (reaches / (size * self._rest_lengths)).clip(1 - bone_play, 1 + bone_play)
 
