@@ -256,7 +256,7 @@ class CollisionConfig:
     object_along_sight: float = 0.008  # metres
     object_across_sight: float = 0.001  # metres
     hand_turn: float = 0.025  # radians, of the whole hand
-    bone_turn: float = 0.13  # radians, of each finger bone
+    bone_turn: float = 0.16  # radians, of each finger bone
     dent: float = 0.001  # metres that skin gives way
     clearance: float = 0.008  # metres kept by a hand that does not touch: beyond the default contact threshold
     softness: float = 0.002  # metres of error in the surfaces; a smaller violation is left
