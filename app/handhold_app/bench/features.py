@@ -137,7 +137,9 @@ class _Interfaces:
             else:
                 self._served.post("json", **feature.options)(form["image"])
 
-        hands = np.mean([len(in_python(form).hands) for form in forms])  # which also warms the caches
+        for form in forms:  # Untimed, here and in Python: an object's first contact builds its grid of distances.
+            through_http(form)
+        hands = np.mean([len(in_python(form).hands) for form in forms])
         times = _milliseconds(in_python, forms), _milliseconds(through_http, forms)
         seconds = _command_seconds(*self.command, folder / "image", *flags)
         return [feature.name, len(forms), *times, seconds, f"{hands:.1f}"]
