@@ -8,6 +8,7 @@ services:
     environment:
       HANDHOLD_DEVICE: cuda # refuse to start, rather than run on the CPU unnoticed
       HANDHOLD_PRECISION: ${HANDHOLD_PRECISION:-float32} # or float16
+    shm_size: 512m # the workers pass arrays to the card's process through it
     deploy:
       resources:
         reservations:
