@@ -15,6 +15,8 @@ FROM ${BASE}
 COPY --from=build /opt/handhold /opt/handhold
 # Every address inside the container; the published port decides who can reach it.
 ENV PATH=/opt/handhold/bin:/usr/local/bin:/usr/bin:/bin HANDHOLD_HOST=0.0.0.0 HANDHOLD_PORT=8000 HOME=/tmp
+ENV HANDHOLD_CACHE=/cache
+RUN install --directory --owner 10001 /cache
 USER 10001:10001
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \

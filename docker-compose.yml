@@ -16,8 +16,10 @@ services:
     environment:
       HANDHOLD_API_KEY: ${HANDHOLD_API_KEY:-}
       HANDHOLD_CORS_ORIGINS: ${HANDHOLD_CORS_ORIGINS:-}
+      HANDHOLD_MODEL: ${HANDHOLD_MODEL:-compact}
     read_only: true
     tmpfs: [/tmp]
+    volumes: [cache:/cache] # keeps the large model's backbone
     stop_grace_period: 60s # longer than a drain can take
 
   prometheus:
@@ -47,4 +49,5 @@ services:
     depends_on: [prometheus]
 
 volumes:
+  cache:
   prometheus:

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from support.backbone_fixture import backbone  # noqa: F401
 from support.fake_predictor import FakePredictor
 from support.material_fixture import material  # noqa: F401
 from support.serving import server_thread

@@ -186,7 +186,7 @@ def test_a_damaged_bundle_is_a_clear_error(tmp_path, file, content, message):
 
 def test_the_shipped_folder_holds_only_the_bundle_and_is_small():
     names = {path.name for path in shipped_folder().iterdir()}
-    assert names == {*Bundle.open(shipped_folder()).manifest.files, MANIFEST_FILE, "README.md"}
+    assert names == {*Bundle.open(shipped_folder()).manifest.files, MANIFEST_FILE, "README.md", "large"}
     assert sum((shipped_folder() / name).stat().st_size for name in names) < 30e6
 
 
@@ -212,8 +212,8 @@ def test_the_readmes_examples(predictor, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_command_whose_extra_is_missing_names_it(tmp_path):
-    code = "import sys; sys.modules['tflite'] = sys.modules['huggingface_hub'] = None; import handhold_app.__main__"
+    code = "import sys; sys.modules['safetensors'] = None; import handhold_app.__main__"
     options = [f"--{name}={tmp_path}" for name in ("scans", "backgrounds", "hand-photos", "mediapipe", "output")]
     result = subprocess.run([sys.executable, "-c", code, "build-material", *options], capture_output=True, text=True)
     assert result.returncode == 1
-    assert result.stderr.startswith("error: this command needs huggingface_hub") and "`assets` extra" in result.stderr
+    assert result.stderr.startswith("error: this command needs safetensors") and "`assets` extra" in result.stderr

@@ -8,7 +8,7 @@ from typing import overload
 import numpy as np
 
 from handhold.backends import Backend, TwoThreads, open_backend
-from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, model_folder, shipped_folder
 from handhold.bundle.templates import Template
 from handhold.cameras import choose_camera
 from handhold.depth_images import DepthImage, load_depth, one_depth_each
@@ -58,7 +58,7 @@ def _hand_circle(hand_box: Box, crop: Box) -> Circle:
 
 
 class Predictor:
-    """Runs a model bundle: the shipped one unless `model` names a folder.
+    """Runs a model bundle: the shipped one, unless `model` is "large" or names a folder.
 
     `mano` is a file with MANO's faces. If it is MANO's model file, hands get `mano` too.
     `precision` may be "int8" on a CPU or "float16" on a GPU, which are quicker and a little less exact.
@@ -72,7 +72,7 @@ class Predictor:
         mano: Path | str | None = None,
         precision: str = "float32",
     ) -> None:
-        bundle = Bundle.open(Path(model) if model else shipped_folder())
+        bundle = Bundle.open(model_folder(model))
         self.info = ModelInfo(bundle.manifest.name, bundle.manifest.version)
         self.config = load_config(bundle)
         spec = model_spec(bundle.manifest.name)

@@ -15,10 +15,11 @@ from handhold.modeling.compact.network import GEOMETRY, load_network
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
 from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.modeling.weights import LEAST_PACKED
+from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import cell_places, on_plane
+from handhold.synthetic.scenes.render import render
 from handhold.training.compact import batches
-from handhold.training.compact.batches import ScenePool
 from handhold.training.compact.losses import CompactLosses
 from handhold.training.compact.trainer import rebase
 from handhold.training.runs import keep_meshes, load_meshes
@@ -40,7 +41,7 @@ def library(material):
 @pytest.fixture(scope="module")
 def scenes(library):
     torch.manual_seed(0)
-    return ScenePool(library, 12, 1, mix=(0.7, 0.0, 0.3)).scenes
+    return render(library, lay_out(library, 12, (0.7, 0.0, 0.3)))
 
 
 def with_dots(scenes, points):

@@ -1,20 +1,17 @@
 """Pseudo-labels, the targets made of them, calibration, and the two commands."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from scipy.special import expit, logit
-from transformers import Dinov2Config, Dinov2Model
 
 from handhold import Predictor
-from handhold.bundle.manifest import DETECTION_FILE, WEIGHTS_FILE, Bundle, shipped_folder
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, model_folder, shipped_folder
 from handhold.errors import InputError
 from handhold.images import load_image
-from handhold.modeling.compact.network import load_detection
 from handhold.modeling.weights import packed, read_weights, unpacked
 from handhold.pipeline.config import load_config
 from handhold.pipeline.crops import Circle
@@ -23,11 +20,10 @@ from handhold.training.everyday import recipes
 from handhold.training.everyday.calibration import Outcome, fit_logistic
 from handhold.training.everyday.detector import map_targets
 from handhold.training.everyday.labels import FIRST_HAND, HandLabel, LabelledPicture, similarity, split
-from handhold.training.everyday.pseudo_labels import Labeller
 from support.commands import handhold
 from support.example import EXAMPLE, PLACES
 
-IMAGE = load_image(EXAMPLE)
+IMAGE, SMALL = load_image(EXAMPLE), 200
 
 
 def discs(hands, size=192):
@@ -64,29 +60,6 @@ def test_labels_follow_their_pixels_and_a_mirror_swaps_the_side(seed, tmp_path):
     for shown in (picture.parts, picture.pixels[..., 0] > 80):
         np.testing.assert_allclose(np.argwhere(shown).mean(0)[::-1], picture.hands[0].circle.centre, atol=0.5)
     assert picture.hands[0].right == (not mirrored)
-    upright = hand.moved(hand.upright(224, 1.6, mirrored=mirrored))
-    np.testing.assert_allclose(upright.direction / np.linalg.norm(upright.direction), [0, 1], atol=1e-6)
-    np.testing.assert_allclose([*upright.circle.centre, upright.circle.radius], [111.5, 111.5, 70])
-
-
-def test_only_what_mediapipe_confirms_gets_joints_and_a_cautious_labeller_keeps_nothing_else():
-    """A stand-in teacher is sure of the example's hand, and of a corner that shows none."""
-    hand = HandLabel.of_joints(PLACES, 1.0)
-    corner = HandLabel(Circle(np.array([330.0, 50.0]), 70.0), hand.direction, hand.joints, 1.0)
-
-    def head(images):
-        side = images.shape[-1]
-        scaled = discs([hand, corner], len(IMAGE)).warped(np.eye(2, 3) * side / len(IMAGE), side, side)
-        maps = torch.tensor(map_targets(scaled, 7)[:6])
-        maps[0] = maps[0].logit(1e-3)
-        return maps[None], torch.tensor(np.stack([0 * scaled.parts, 0 * scaled.parts, scaled.parts]) * 9.0 - 9)[None]
-
-    verifier = load_detection(shipped_folder() / DETECTION_FILE).verifier
-    cautious, bold = (Labeller(lambda images: images, head, verifier, mode)(IMAGE) for mode in (True, False))
-    assert [found.posed for found in cautious.hands] == [True]
-    assert [found.posed for found in bold.hands] == [True, False]
-    assert bold.hands[0].right == 1 and bold.hands[0].circle.overlap(hand.circle) > 0.5
-    assert not cautious.is_free(corner.circle) and cautious.is_free(Circle(np.array([20.0, 20.0]), 15))
 
 
 def test_calibration_recovers_true_chances_and_allows_so_many_wrong_photographs():
@@ -111,41 +84,70 @@ def test_packed_weights_are_a_quarter_the_size_and_within_half_a_step():
     assert ((restored["a.weight"] - state["a.weight"]).abs() <= state["a.weight"].abs().amax(1, True) / 253).all()
 
 
-@pytest.mark.slow
-def test_photographs_are_labelled_and_train_a_bundle_that_serves(material, tmp_path, monkeypatch):
-    rng, labels = np.random.default_rng(0), tmp_path / "labels"
+@pytest.fixture(scope="module")
+def labels(material, backbone, tmp_path_factory):
+    """Made by `label`, of the example twice and of one picture without a hand."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("photographs")
     for source in ("mine/desk", "mine/kept", "rooms"):
-        (tmp_path / source).mkdir(parents=True)
+        (folder / source).mkdir(parents=True)
         pixels = rng.integers(0, 255, (9, 9, 3), np.uint8) if source == "rooms" else IMAGE
-        Image.fromarray(pixels).resize((150, 150)).save(tmp_path / source / "one.jpg")
-    (tmp_path / "mine/notes.txt").write_text("not a picture")
-    Dinov2Model(
-        Dinov2Config(hidden_size=24, num_hidden_layers=1, num_attention_heads=1, patch_size=14)
-    ).save_pretrained(tmp_path / "tiny")
-    monkeypatch.setattr("handhold.training.everyday.pseudo_labels.MOST_HANDS", 1)  # an untrained teacher sees many
-    common = ["--material", material, "--hold-out", "kept"]
-    sizes = ["--renders", 8, "--collages", 8, "--minutes", 0.001, "--backbone", tmp_path / "tiny"]
-    command = ["label", tmp_path / "mine", "--no-hands", tmp_path / "rooms", *common, *sizes, "-o", labels]
-    assert "notes.txt" in handhold(*command)
-    training, held_out = split(labels / recipes.PICTURES, ["kept"])
-    assert (len(training), len(held_out)) == (10, 1) and (labels / recipes.SHEETS / "mine_desk.jpg").is_file()
-    written = {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
-    handhold(*command)
-    assert written == {path: path.stat().st_mtime_ns for path in labels.rglob("*.safetensors")}
+        Image.fromarray(pixels).resize((SMALL, SMALL)).save(folder / source / "one.jpg")
+    (folder / "mine/notes.txt").write_text("not a picture")
+    command = ["label", folder / "mine", "--no-hands", folder / "rooms", "--material", material, "--renders", 8]
+    assert "notes.txt" in handhold(*command, "-o", folder / "labels")
+    written = {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
+    handhold(*command, "-o", folder / "labels")
+    assert written == {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
+    return folder / "labels"
 
-    # Exporting the other stages is slow, and test_compact_training.py covers it.
-    monkeypatch.setattr(recipes, "export", lambda _, base, output: shutil.copytree(base, output))
-    lengths = ["--detector-minutes", 0.001, "--verifier-minutes", 0.001, "--joint-minutes", 0.001]
-    lengths += ["--shape-minutes", 0.001, "--crops", 8, "--backbone", tmp_path / "tiny", "--holding", "desk"]
+
+def test_the_large_model_labels_a_hand_with_its_joints_side_and_mask(labels):
+    training, (held_out,) = split(labels / recipes.PICTURES, ["kept"])
+    assert len(training) == 10 and (labels / recipes.SHEETS / "mine_desk.jpg").is_file()
+    picture, true_places = LabelledPicture.load(held_out), PLACES * SMALL / len(IMAGE)
+    (hand,) = picture.hands
+    assert hand.right == 1 and np.median(np.linalg.norm(hand.joints - true_places, axis=1)) < 0.1 * hand.circle.radius
+    assert picture.teaching.held[0] > 0.5 and 0.03 < (picture.teaching.outlines == 1).mean() < 0.6
+    shown = np.argwhere(picture.parts == FIRST_HAND)[:, ::-1]
+    assert len(shown) > 0.4 * hand.circle.radius**2 and Circle.around(shown).overlap(hand.circle) > 0.4
+
+
+def train(labels, material, output, *more):
+    sizes = ["--detector-minutes", 0.001, "--hand-minutes", 0.001, "--shape-minutes", 0.001, "--crops", 8]
+    sizes += ["--verifier-minutes", 0.001, "--joint-minutes", 0.001]
+    common = ["--material", material, "--hold-out", "kept", "--variety", 8, "-o", output]
+    return handhold("train-detection", labels, *common, *sizes, *more)
+
+
+def test_labels_train_a_bundle_that_serves(labels, material, tmp_path):
     with pytest.raises(InputError, match="no folder named dsek"):
-        handhold("train-detection", labels, *common, "--holding", "dsek", "-o", tmp_path / "run")
-    assert "object.confidence" in handhold("train-detection", labels, *common, *lengths, "-o", tmp_path / "run")
-    bundle, shipped = Bundle.open(tmp_path / "run/bundle"), Bundle.open(shipped_folder())
-    assert load_config(bundle) != load_config(shipped) and bundle.manifest.version != shipped.manifest.version
-    assert "verify.int8.onnx" in shipped.manifest.files.keys() - bundle.manifest.files.keys()
-    before, after = (read_weights(folder / WEIGHTS_FILE) for folder in (shipped.folder, tmp_path / "run"))
-    changed = {name for name in before if not torch.equal(before[name], after[name])}
-    assert changed == {"object.names.weight", "object.names.bias"}
-    for log in ("detector", "joints/head", "shapes/teacher/head", "shapes/stage", "shapes/surface/surface"):
-        assert json.loads((tmp_path / f"run/{log}.jsonl").read_text().splitlines()[-1])["samples"] > 0
+        train(labels, material, tmp_path, "--holding", "dsek")
+    assert "object.confidence" in train(labels, material, tmp_path, "--holding", "desk")
+    bundle, shipped = Bundle.open(tmp_path / "bundle"), Bundle.open(shipped_folder())
+    assert load_config(bundle) != load_config(shipped) and "int8" not in bundle.precisions
+    before, after = (read_weights(folder / WEIGHTS_FILE) for folder in (shipped.folder, tmp_path))
+    changed = (after.keys() - before.keys()) | {
+        name
+        for name in before
+        if not torch.allclose(before[name].float(), after[name].float(), atol=1e-3 * float(before[name].abs().max()))
+    }
+    assert "hand.corrector.for_joints.bias" in changed
+    assert not {name for name in changed if not name.startswith(("hand.", "grasp.", "object.names."))}
+    for log in ("detector", "verifier/head", "joints/head", "hand", "names/none", "shape", "surface/surface"):
+        assert json.loads((tmp_path / f"{log}.jsonl").read_text().splitlines()[-1])["samples"] > 0
     assert Predictor(bundle.folder).predict(IMAGE, hand_box=(*PLACES.min(0), *PLACES.max(0))).hand.side == "right"
+
+
+def test_labels_train_the_large_models_heads(labels, material, tmp_path, monkeypatch):
+    for module in ("detector", "hands", "shapes"):  # the backbone takes a tenth of a second for each crop
+        monkeypatch.setattr(f"handhold.training.everyday.{module}.batch_size", lambda *_: 6)
+    monkeypatch.setattr(recipes, "calibrate", lambda *_: "")  # likewise; the compact model's test runs it
+    train(labels, material, tmp_path, "--holding", "desk", "--model", "large")
+    bundle, shipped = Bundle.open(tmp_path / "bundle"), Bundle.open(model_folder("large"))
+    assert bundle.manifest.name == "large" and bundle.manifest.samples == shipped.manifest.samples + 6
+    before, after = (read_weights(one.folder / WEIGHTS_FILE) for one in (shipped, bundle))
+    assert all(
+        not torch.equal(before[name], after[name])
+        for name in ("detector.maps.bias", "hand.whole.bias", "shape.held.bias")
+    )
+    assert Predictor(bundle.folder).predict(IMAGE, object="none", max_hands=1).hand.side == "right"

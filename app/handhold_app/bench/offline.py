@@ -39,7 +39,7 @@ def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]
     from handhold.synthetic.scenes.layout import lay_out
     from handhold.synthetic.scenes.library import Library
     from handhold.synthetic.scenes.render import render
-    from handhold.training.compact.batches import ScenePool, draw_batch
+    from handhold.training.compact.batches import draw_batch
     from handhold.training.compact.losses import with_losses
     from handhold.training.compact.trainer import CompactTrainer
     from handhold.training.loop import Step
@@ -49,7 +49,7 @@ def _training_rows(material: Path, meshes: Path) -> Iterator[tuple[object, ...]]
     yield _row("Rendering scenes", SCENES, lambda: [render(library, lay_out(library, 4)) for _ in range(SCENES // 4)])
     hand, templates = load_meshes(meshes, library.names)
     model = with_losses(CompactNetwork(len(templates)), hand, list(templates.values()), library)
-    batch = draw_batch(ScenePool(library, BATCH, 1).scenes, library, BATCH)
+    batch = draw_batch(render(library, lay_out(library, BATCH)), library, BATCH)
     learn = partial(CompactTrainer(model, lambda _: batch, BATCH).learn, Step(0, 0.0, 0.0, np.random.default_rng(0)))
     learn()
     yield _row(f"Training all stages, in steps of {BATCH}", STEPS * BATCH, lambda: [learn() for _ in range(STEPS)])

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, model_folder, shipped_folder
 from handhold.errors import HandholdError
 
 
@@ -42,7 +42,7 @@ def bench(
         list[Part] | None, Option("--part", help="Repeat it. Default: latency, throughput and offline.")
     ] = None,
     count: Annotated[int, Option(min=1, help="Repeat the images until there are this many.")] = 200,
-    model: Annotated[Path | None, Option(help="A bundle. Default: the shipped one.")] = None,
+    model: Annotated[Path | None, Option(help="`large`, or a bundle's folder. Default: `compact`.")] = None,
     paper: Annotated[bool, Option(help="latency: also the paper's network in eager PyTorch.")] = False,
     mediapipe: Annotated[
         Path | None, Option(exists=True, help="latency, tracking: a Python that has mediapipe 0.10.21.")
@@ -60,7 +60,7 @@ def bench(
 ) -> None:
     """Time each interface in turn with the peers. Run it on an idle Linux machine."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a killed run would leave its servers behind.
-    bundle, paths = Bundle.open(model or shipped_folder()), list(islice(cycle(images), max(count, len(images))))
+    bundle, paths = Bundle.open(model_folder(model)), list(islice(cycle(images), max(count, len(images))))
 
     def run(part: Part) -> Iterator[str]:
         match part:

@@ -11,7 +11,7 @@ def evaluate(
     output: Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="For the JSON and the sheet.")] = Path(
         "runs/evaluation"
     ),
-    model: Annotated[Path | None, typer.Option(help="A bundle's folder, instead of the shipped one.")] = None,
+    model: Annotated[Path | None, typer.Option(help="`large`, or a bundle's folder. Default: `compact`.")] = None,
     split: Annotated[Literal["train", "val", "test"], typer.Option(help="Of HO3D or DexYCB.")] = "test",
     given: Annotated[
         Literal["nothing", "names", "all"] | None,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, model_folder
 
 
 def study(
@@ -30,7 +30,7 @@ def study(
     """Measure what each stage adds, and the effect of framing, on held-out renders and photographs."""
     from handhold.evaluation.ablations.report import run_ablations, run_camera_study, run_robustness_study
 
-    bundle = Bundle.open(model or shipped_folder())
+    bundle = Bundle.open(model_folder(model))
     pieces = chain(
         run_camera_study(bundle, material, grasps, photos, each) if cameras else [],
         run_robustness_study(bundle, material, grasps, each) if robustness else [],

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, model_folder
 from handhold.modeling.registry import model_spec
 from handhold_app.engine.logs import show_steps
 
@@ -66,6 +66,7 @@ def train(
     common |= {"variety": variety, "seed": seed, "device": device, "save_seconds": save_seconds}
     common["averaged_share"] = average
     by_epochs: dict[str, Any] = {"mano": mano, "scenes": scenes, "epochs": epochs, "overfit": overfit, "width": width}
+    _refuse({"config": model_spec(config).on_backbone}, "Train that with `train-detection --model large`.")
     full_network = model_spec(config).full_network
     if full_network or data:
         _refuse(
@@ -96,21 +97,16 @@ def label(
     ],
     output: Annotated[Path, Option("--output", "-o", file_okay=False, help="Work there is resumed.")],
     material: Material = Path("material"),
-    hold_out: Annotated[list[str] | None, Option(help=_HOLD_OUT)] = None,
-    backbone: Annotated[str, Option(help="A DINOv2 model's name or folder.")] = "facebook/dinov2-small",
-    renders: Annotated[int, Option(min=8, help="Scenes to render.")] = 14_000,
-    collages: Annotated[int, Option(min=8, help="For the teacher to learn from; each takes 0.7 MB on disk.")] = 5120,
-    minutes: Annotated[float, Option(min=0.001, help="Of each of the teacher's two rounds.")] = 3,
+    renders: Annotated[int, Option(min=8, help="Scenes to render, for the detector's collages.")] = 10_000,
 ) -> None:
-    """Train the teacher, and label the hands in photographs with it and with MediaPipe."""
+    """Label the hands in photographs with the large model."""
     from handhold.training.everyday import recipes
 
     names = [folder.resolve().name for folder in (*photos, *no_hands)]
     if len({*names, "renders"}) <= len(names):
         raise typer.BadParameter("Labels are filed by folder name, so give each folder its own, and not `renders`.")
     show_steps()
-    plan = recipes.Labelling(photos, no_hands, hold_out or (), material, backbone, renders, collages, minutes)
-    recipes.label(plan, output)
+    recipes.label(photos, no_hands, material, renders, output)
     typer.echo(f"Look at {output / recipes.SHEETS}. Next: handhold train-detection {output}")
 
 
@@ -119,29 +115,30 @@ def train_detection(
     hold_out: Annotated[list[str], Option(help=_HOLD_OUT)],
     output: Annotated[Path, Option("--output", "-o", file_okay=False, help="The run's folder. It is resumed.")],
     material: Material = Path("material"),
-    model: Annotated[Path | None, Option(help="The bundle to start from. Default: shipped.")] = None,
+    model: Annotated[Path | None, Option(help="The bundle to start from, or `large`. Default: shipped.")] = None,
     mediapipe: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="The wheel of mediapipe 0.10.21, to start afresh.")
     ] = None,
     holding: Annotated[list[str] | None, Option(help="A labelled folder in which every hand holds something.")] = None,
     empty: Annotated[list[str] | None, Option(help="One in which no hand does. Both are repeatable.")] = None,
-    backbone: Annotated[str, Option(help="A DINOv2 model's name or folder.")] = "facebook/dinov2-small",
     detector_minutes: Annotated[float, Option(min=0, help="0 keeps a stage as it is.")] = 55,
     verifier_minutes: Annotated[float, Option(min=0)] = 7,
     joint_minutes: Annotated[float, Option(min=0)] = 6,
+    hand_minutes: Annotated[float, Option(min=0, help="The compact model's needs a GPU.")] = 0,
     shape_minutes: Annotated[float, Option(min=0)] = 25,
     crops: Annotated[int, Option(min=8, help="For the verifier to learn from; each takes 65 kB on disk.")] = 100_000,
+    variety: Annotated[int, Option(min=8, help="Background textures.")] = 2048,
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
-    """Train the stages that find hands and held things on labelled photographs, and calibrate on the held-out ones."""
+    """Train the detector, the hand and held things on labelled photographs, and calibrate on the held-out ones."""
     from handhold.training.everyday import recipes
 
     show_steps()
-    minutes = detector_minutes, verifier_minutes, joint_minutes, shape_minutes
+    minutes = detector_minutes, verifier_minutes, joint_minutes, hand_minutes, shape_minutes
     plan = recipes.DetectionPlan(
-        labels, hold_out, material, mediapipe, holding or (), empty or (), backbone, *minutes, crops, device
+        labels, hold_out, material, mediapipe, holding or (), empty or (), *minutes, crops, variety, device
     )
-    typer.echo(recipes.train_detection(plan, Bundle.open(model or shipped_folder()), output))
+    typer.echo(recipes.train_detection(plan, Bundle.open(model_folder(model)), output))
     typer.echo(f"Next: handhold serve --model {output / 'bundle'}")
 
 
@@ -167,5 +164,5 @@ def add_object(
     name = name or "_".join(mesh.stem.split())
     output, device = output or Path(f"model-{name}"), "cuda" if torch.cuda.is_available() else "cpu"
     addition = bundles.Addition(mesh, name, units, minutes, backgrounds=backgrounds, device=device)
-    typer.echo(bundles.add_object(addition, Bundle.open(model or shipped_folder()), output))
+    typer.echo(bundles.add_object(addition, Bundle.open(model_folder(model)), output))
     typer.echo(f"Serve it with: handhold serve --model {output}")

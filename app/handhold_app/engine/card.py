@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, TypeAlias
 
 from handhold.backends import Arrays, Backend, Request, open_backend
-from handhold.bundle.manifest import Bundle, shipped_folder
+from handhold.bundle.manifest import Bundle, model_folder
 from handhold.errors import ModelError
 from handhold_app.engine.processes import SPAWN, Child, attempt, raised
 from handhold_app.engine.settings import Settings
@@ -88,7 +88,7 @@ class Card:
 
 
 def _open(settings: Settings) -> Backend:
-    bundle = Bundle.open(settings.model or shipped_folder())
+    bundle = Bundle.open(model_folder(settings.model))
     return open_backend(bundle, settings.backend, settings.device, settings.precision)
 
 

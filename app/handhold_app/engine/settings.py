@@ -24,7 +24,7 @@ class Settings(BaseSettings):
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=8000, ge=0, le=65535, description="0 picks a free one.")
 
-    model: Path | None = Field(default=None, description="A bundle's folder, instead of the shipped one.")
+    model: Path | None = Field(default=None, description="`large`, or a bundle's folder, instead of `compact`.")
     backend: Literal["auto", "onnx", "torch"] = Field(default="auto", description="What runs the network.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="cuda refuses to start without it.")
     precision: Literal["float32", "float16", "int8"] = Field(

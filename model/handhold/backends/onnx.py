@@ -19,13 +19,15 @@ from onnxruntime import OrtValue
 
 from handhold.backends import Arrays, Backend, Request, TwoThreads, UnavailableError
 from handhold.backends.batches import BATCH_SIZES, Rounds, SampleBuffer, padded_size
-from handhold.bundle.manifest import BATCH, INT8_CHECK_FILE, Bundle
+from handhold.bundle.backbone import backbone_file
+from handhold.bundle.manifest import BACKBONE_GRAPH, BATCH, INT8_CHECK_FILE, Bundle, graph_name
 from handhold.errors import ModelError
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 MOST_CORES = 4  # the graphs are too small for more
 _TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int64)": np.int64}
 _NO_CAPTURE = "This session cannot use the"  # how it refuses a CUDA graph if any node has no CUDA kernel
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _log = logging.getLogger(__name__)
 
 
@@ -40,8 +42,12 @@ def open_session(
     path: Path, options: onnxruntime.SessionOptions | None, providers: Sequence[str | tuple[str, dict[str, str]]]
 ) -> onnxruntime.InferenceSession:
     """Without ONNX Runtime's own fallback, which prints to standard output and goes on with the CPU."""
+    graph: Path | bytes = path
+    if options and path.name == graph_name(BACKBONE_GRAPH):
+        graph = path.read_bytes()  # only a graph that is given as bytes may have its weights elsewhere
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(backbone_file().parent))
     try:
-        return onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)
+        return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # its errors share no other base
         raise ModelError(f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {error}") from error
 
@@ -179,7 +185,7 @@ def _choose_device(path: Path, wanted: str) -> str:
 
 def _int8_is_exact(bundle: Bundle) -> bool:
     """On x86 without VNNI, sums of 8-bit products overflow in silence. The bundle holds such a sum to try."""
-    session = open_session(bundle.folder / INT8_CHECK_FILE, None, [CPU])
+    session = open_session(bundle.base.folder / INT8_CHECK_FILE, None, [CPU])
     return bool((session.run(None, {"bytes": np.full((16, 64), 255, np.uint8)})[0] == 64 * 255 * 127).all())
 
 
@@ -189,7 +195,7 @@ class OnnxBackend:
     name = "onnx"
 
     def __init__(self, bundle: Bundle, device: str, precision: str) -> None:
-        self.device = _choose_device(bundle.graph_file(bundle.graphs[0]), device)
+        self.device = _choose_device(bundle.graph_file(bundle.base.graphs[0]), device)
         if precision not in bundle.precisions:
             known = ", ".join(bundle.precisions)
             raise ModelError(
@@ -206,7 +212,8 @@ class OnnxBackend:
         else:
             cores = min(MOST_CORES, cv2.getNumberOfCPUs())  # which, unlike Python's count, heeds a container's quota
             self._run = CpuGraphs(paths, precision, cores).run
-            if cores > 1 and len(paths) > 1:  # the paper's one large graph keeps every core busy alone
+            # The paper's one graph, or a backbone, keeps every core busy alone, and is too large to load twice.
+            if cores > 1 and len(paths) > 1 and BACKBONE_GRAPH not in paths:
                 self.lane = CpuGraphs(paths, precision, cores // 2)
 
     def run(self, requests: Sequence[Request]) -> list[Arrays]:

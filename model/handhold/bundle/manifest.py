@@ -23,12 +23,21 @@ BATCH = "batch"  # the name of the first axis of every graph's inputs
 MANIFEST_FILE, WEIGHTS_FILE, HAND_FILE, OBJECTS_FILE = "manifest.json", "weights.safetensors", "hand.npz", "objects.npz"
 DETECTION_FILE, CONFIG_FILE = "detection.safetensors", "config.json"
 DETECTION_GRAPHS = ("detect", "verify", "shape", "surface")
+BACKBONE_GRAPH = "backbone"  # its weights lie in no bundle: see `backbone`
 
 
 def shipped_folder() -> Path:
     """The bundle that comes with the package: inside it in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / "weights" if (package / "weights").is_dir() else package.parents[1] / "weights"
+
+
+def model_folder(model: Path | str | None) -> Path:
+    """The bundle that a user means: a folder, or else a shipped model's name, `compact` or `large`."""
+    shipped = {"compact": shipped_folder(), "large": shipped_folder() / "large"}
+    if model and (Path(model) / MANIFEST_FILE).is_file():
+        return Path(model)
+    return shipped.get(str(model), Path(model)) if model else shipped_folder()
 
 
 def meshes_folder(run: Path) -> Path:
@@ -54,7 +63,7 @@ def added_graph(graph: str, number: int) -> str:
     return f"{graph}_{number}" if number else graph
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -74,6 +83,11 @@ class Bundle:
     manifest: Manifest
 
     @cached_property
+    def base(self) -> "Bundle":
+        """Whose meshes and compact stages are used. A bundle of heads on a backbone adds those to the shipped one."""
+        return Bundle.open(shipped_folder()) if graph_name(BACKBONE_GRAPH) in self.manifest.files else self
+
+    @cached_property
     def detection(self) -> "Bundle":
         """Whose `DETECTION_GRAPHS` and calibration are used: this bundle's if it has them, else the shipped one's."""
         return self if DETECTION_FILE in self.manifest.files else Bundle.open(shipped_folder())
@@ -82,25 +96,28 @@ class Bundle:
     def graphs(self) -> list[str]:
         """All that it runs. A bundle with a hand's stage needs the detection graphs, wherever they lie."""
         own = [name.split(".")[0] for name in self.manifest.files if name.endswith(".onnx")]
+        own += self.base.graphs if self.base is not self else []
         return list(dict.fromkeys([*own, *(DETECTION_GRAPHS if "hand" in own else ())]))
 
     @property
     def precisions(self) -> list[str]:
-        return [p for p in PRECISIONS if any(graph_name(graph, p) in self.manifest.files for graph in self.graphs)]
+        files = self.base.manifest.files
+        return [p for p in PRECISIONS if any(graph_name(graph, p) in files for graph in self.graphs)]
 
     def graph_file(self, graph: str, precision: str = "float32") -> Path:
         """A graph that was not written in `precision` runs in float32."""
-        holder, name = self.detection if graph in DETECTION_GRAPHS else self, graph_name(graph, precision)
+        other, name = self.detection if graph in DETECTION_GRAPHS else self.base, graph_name(graph, precision)
+        holder = self if graph_name(graph) in self.manifest.files else other
         return holder.folder / (name if name in holder.manifest.files else graph_name(graph))
 
     @cached_property
     def hand(self) -> HandModel:
-        return HandModel.load(self.folder / HAND_FILE)
+        return HandModel.load(self.base.folder / HAND_FILE)
 
     @cached_property
     def templates(self) -> dict[str, Template]:
         """Its objects by name, in the order in which its networks number them."""
-        return load_templates(self.folder / OBJECTS_FILE)
+        return load_templates(self.base.folder / OBJECTS_FILE)
 
     @property
     def added(self) -> int:
@@ -116,7 +133,7 @@ class Bundle:
     @staticmethod
     def seal(folder: Path, name: str, samples: int, files: list[str]) -> "Bundle":
         """Write the manifest of `files` in `folder`. The version is a hash of all their checksums."""
-        checksums = {file: _checksum(folder / file) for file in files}
+        checksums = {file: checksum(folder / file) for file in files}
         version = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
         manifest = Manifest(FORMAT, name, version, samples, checksums)
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=2) + "\n")
@@ -133,7 +150,7 @@ class Bundle:
                     f"The model in {folder} has format {fields['format']}, newer than {FORMAT}. Upgrade handhold."
                 )
             manifest = Manifest(**fields)
-            damaged = [name for name, checksum in manifest.files.items() if _checksum(folder / name) != checksum]
+            damaged = [name for name, expected in manifest.files.items() if checksum(folder / name) != expected]
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"Cannot read the model in {folder}: {error}. {remedy}") from error
         if damaged:

@@ -22,6 +22,7 @@ from handhold.modeling import checkpoint
 from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.graphs import DETECTION_GRAPHS, GRAPHS, example_crops, example_inputs
 from handhold.modeling.compact.network import GEOMETRY, DetectionNetwork, check_meshes, load_detection, load_network
+from handhold.modeling.large.heads import is_large_state
 from handhold.modeling.paper.network import is_paper_state, load_paper_network
 from handhold.modeling.registry import COMPACT
 from handhold.modeling.weights import packed
@@ -33,6 +34,8 @@ def export(run: Path, meshes: Path, output: Path) -> float:
     state, progress = checkpoint.load(run / WEIGHTS_FILE)
     if not progress.samples:
         raise ModelError(f"The weights in {run} are untrained. Run `handhold train` first.")
+    if is_large_state(state):
+        raise ModelError(f"{run} holds the large model's heads, whose bundle `train-detection` writes itself.")
     if is_paper_state(state):
         hand, templates = HandModel.load(meshes / HAND_FILE), list(load_templates(meshes / OBJECTS_FILE).values())
         return write_bundle(load_paper_network(run / WEIGHTS_FILE), hand, templates, progress, output)

@@ -54,7 +54,8 @@ def _read_header(weights: Path) -> dict[str, Any]:
     header.pop("__metadata__", None)
     for entry in header.values():
         entry["data_offsets"] = [8 + size + offset for offset in entry["data_offsets"]]
-    return header
+    is_ours = any(name.startswith("network.") for name in header)  # a published file's names have no prefix
+    return header if is_ours else {f"network.{name}": entry for name, entry in header.items()}
 
 
 def _point_at(model: onnx.ModelProto, weights: Path) -> None:

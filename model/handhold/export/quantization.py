@@ -33,6 +33,8 @@ def _examples(requests: Iterable[Request]) -> dict[str, list[Arrays]]:
 
 def quantize_bundle(bundle: Bundle, images: Sequence[Pixels], output: Path) -> str:
     """Write the bundle into `output`, and return a Markdown table of the deviations from float32."""
+    if bundle.base is not bundle:
+        raise ModelError("The large model cannot be quantized. Its compact stages take --precision already.")
     if len(images) < LEAST_IMAGES:
         raise InputError("no_images", f"Give at least {LEAST_IMAGES} images of grasps, and better 200.")
     asked: list[Request] = []

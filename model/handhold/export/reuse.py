@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from handhold.bundle.manifest import shipped_folder
+from handhold.bundle.manifest import model_folder
 from handhold.export.rewrites import dead_channels
 from handhold.modeling.weights import SCALE
 
@@ -80,8 +80,8 @@ def _cache_file(fingerprint: str) -> Path:
 
 
 def find(fingerprint: str, file_name: str) -> onnx.ModelProto | None:
-    """The graph with this fingerprint: the shipped bundle's `file_name`, or one that an earlier export kept."""
-    for path in (shipped_folder() / file_name, _cache_file(fingerprint)):
+    """The graph with this fingerprint: a shipped bundle's `file_name`, or one that an earlier export kept."""
+    for path in (model_folder("compact") / file_name, model_folder("large") / file_name, _cache_file(fingerprint)):
         if path.is_file() and (model := onnx.load(path, load_external_data=False)).doc_string == fingerprint:
             return model
     return None

@@ -14,5 +14,6 @@ The paper's figure, from left to right:
 
 The paper is given the crop, the side and the object. `compact.detector`, `compact.verifier` and `compact.locator`
 find them. Beyond the paper, `compact.joint_head` gives a second opinion on the joints, `compact.shape_stage` a surface
-for a thing without a mesh, and `compact.added_heads` finds the objects that users add.
+for a thing without a mesh, and `compact.added_heads` finds the objects that users add. `large/` has second heads for
+the detector, the hand and the shape, on a frozen DINOv2.
 """

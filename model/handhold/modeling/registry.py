@@ -16,14 +16,17 @@ class ModelSpec:
     full_network: bool = False  # the paper's: it is trained by epochs, and the shipped model finds its crop and depth
     mano_topology: bool = False  # its bundle's hand has MANO's own faces
     raw_mesh: bool = False  # its own vertices are served, as published results need, and not the rig fitted to them
-    extensible: bool = False  # objects can be added to it, and its detection stages trained again
+    on_backbone: bool = False  # its bundle holds only heads, whose answers are joined with the shipped model's
+    extensible: bool = False  # objects can be added to it
 
 
 COMPACT = ModelSpec("compact", "handhold.modeling.compact.graphs", extensible=True)
+LARGE = ModelSpec("large", "handhold.modeling.large.graphs", on_backbone=True)
 MODELS = {
     spec.name: spec
     for spec in (
         COMPACT,
+        LARGE,
         ModelSpec(PAPER.name, "handhold.modeling.paper.network", full_network=True, raw_mesh=True),
         ModelSpec(
             RELEASED.name, "handhold.modeling.paper.network", full_network=True, mano_topology=True, raw_mesh=True

@@ -11,10 +11,10 @@ LEAST_PACKED = 30_000  # weights; smaller matrices save little, and lie in the e
 State = dict[str, Tensor]
 
 
-def packed(state: State) -> State:
+def packed(state: State, least: int = LEAST_PACKED) -> State:
     stored = dict(state)
     for name, value in state.items():
-        if name.endswith("weight") and value.numel() >= LEAST_PACKED:
+        if name.endswith("weight") and value.numel() >= least:
             scale = value.float().abs().amax(tuple(range(1, value.ndim)), keepdim=True).clamp(min=1e-12) / 127
             stored |= {name: (value / scale).round().to(torch.int8), name + SCALE: scale}
     return stored

@@ -6,6 +6,7 @@ object        each object's name and rough pose
 added         the same for objects that `add-object` has added, with `pose_fit`
 association   which hand handles which object, and their depths
 fusion        a second opinion on the joints
+large         joins the large model's answers with the compact stages'
 shape         a surface for a held thing without a name
 collision     after the refinement, no hand sinks into its object
 

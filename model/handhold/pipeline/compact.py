@@ -13,7 +13,7 @@ from handhold.bundle.hand_model import HandModel
 from handhold.bundle.manifest import Bundle, added_graph
 from handhold.bundle.templates import Template
 from handhold.bundle.views import Views
-from handhold.geometry.hand_rig import HandRig
+from handhold.geometry.hand_rig import served_rig
 from handhold.geometry.vectors import lengths
 from handhold.pipeline.added import AddedFinder
 from handhold.pipeline.association import Association, Associator, grasp_inputs, shift_to_depth, tilt_to_depth
@@ -66,12 +66,17 @@ class CompactEstimator:
         self.config, self._templates, self._finish = config, templates, finish
         self._regressor = hand.regressor.astype(float)
         own_stages = added - len(views)
-        self._detector, self._locator = Detector(config.detection), Locator(config, has_added_objects=own_stages > 0)
-        self.hand_finder = HandFinder(self._regressor, config)
+        self._detector = Detector(config.detection, large=config.large is not None)
+        self._locator = Locator(config, has_added_objects=own_stages > 0)
+        self.hand_finder = HandFinder(hand, config)
         self.object_finder = ObjectFinder(templates, added, own_stages, config.object)
         added_finder = AddedFinder(templates, added, views, config)
         self.associator = Associator(self._locator, self.object_finder, added_finder, config)
-        self._fusion, self._shapes, self._rig = JointFusion(hand, config.fusion), ShapeFinder(config), HandRig(hand)
+        self._fusion, self._shapes, self._rig = (
+            JointFusion(hand, config.fusion, config.large),
+            ShapeFinder(config),
+            served_rig(),
+        )
         self._follow = Follower(
             self._detect, self.hand_finder, self.object_finder, added_finder, self.associator, templates, config
         )

@@ -127,6 +127,7 @@ class HandConfig:
     upright_cosine: float = 0.8  # of the angle between hand and crop, under which it is taken again, upright
     min_direction_length: float = 0.5  # radii from wrist to knuckles; a hand seen end-on has no direction
     bone_play: float = 0.08  # of a bone's length, by which real hands differ from the model's proportions
+    photograph_error: float = 1.35  # times the errors that the hand stage expects, which it learnt on renders
     right_joint_error: float = 0.02  # metres from the wrist-relative truth; `joint_confidence` is the chance of less
 
 
@@ -144,6 +145,20 @@ class FusionConfig:
     poor_crop_odds: float = 0.5  # of the head's answer on a poor crop against a good one's, at equal expected errors
     empty_wrist_share: float = 0.2  # of the head's usual share: the hand stage places an empty hand's wrist better
     error_share: float = 0.5  # of their gap, that adds to a joint's expected error
+
+
+@dataclass(frozen=True)
+class LargeConfig:
+    """How the large model's answers are joined with the compact stages'."""
+
+    hand_share: float = 0.4  # of the large head, where both expect the same error
+    trust_power: float = 1.0  # of the ratio of the two expected errors, which multiplies the odds of that share
+    error_share: float = 0.25  # of the gap between their joints, that adds to a joint's expected error
+    view_turn: float = 0.2  # radians each way, of the further crops over which the compact networks are averaged
+    view_zoom: float = 1.07  # and their factor each way
+    side_share: float = 0.5  # of the large head in the logit of the side
+    shape_share: float = 0.7  # and in the outline and the depths of a held thing
+    min_rank: float = -6.0  # in place of the hand stage's: the large head knows hands that the verifier does not
 
 
 @dataclass(frozen=True)
@@ -243,6 +258,7 @@ class AssociationConfig:
     """Whether a hand handles an object, judged by their depths. Residuals are in standard deviations."""
 
     bystander_residual: float = 3.3  # at which the object is as likely a bystander as the handled thing
+    small_hand_residual: float = 4.5  # the same for one that is too near: hands are often small, and seldom huge
     bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
     max_residual: float = 4.5  # no hand is large enough for an object that is farther still
     tilt_share: float = 0.55  # of a joint's expected error that lies along the line of sight
@@ -378,6 +394,7 @@ class PipelineConfig:
     depth: DepthConfig = DepthConfig()
     tracking: TrackingConfig = TrackingConfig()
     smoothing: SmoothingConfig = SmoothingConfig()
+    large: LargeConfig | None = None  # only in a bundle that has the large graphs
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")
@@ -385,7 +402,8 @@ class PipelineConfig:
 
 def _from_sections(sections: dict[str, Any]) -> PipelineConfig:
     calibration = Calibration(**{part: Logistic(**values) for part, values in sections.pop("calibration").items()})
-    kinds: dict[str, Any] = {field.name: field.type for field in fields(PipelineConfig)}
+    kinds: dict[str, Any] = {field.name: field.type for field in fields(PipelineConfig)} | {"large": LargeConfig}
+    sections = {name: section for name, section in sections.items() if section is not None}
     for name, section in sections.items():
         for key, value in section.items():
             if not isinstance(value, int | float):

@@ -24,9 +24,11 @@ from handhold.modeling.compact.config import (
     VERIFIER_MARGIN,
     VERIFIER_SIZE,
 )
+from handhold.modeling.large.config import INPUT_SIZE, MAP_STRIDE
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.config import DetectionConfig, PipelineConfig
 from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, View, knuckle_direction
+from handhold.pipeline.large import ask_large
 
 UP = np.array([0.0, -1.0])
 _DEFAULTS = DetectionConfig()
@@ -76,19 +78,21 @@ def gather(votes: Floats, most: int, config: DetectionConfig = _DEFAULTS) -> lis
 
 
 class Detector:
-    """Runs the `detect` graph."""
+    """Runs the `detect` graph, and if `large` that model's too. Their votes count alike."""
 
-    def __init__(self, config: DetectionConfig) -> None:
-        self._config = config
+    def __init__(self, config: DetectionConfig, large: bool = False) -> None:
+        self._config, self._large = config, large
 
     def __call__(self, picture: Picture, max_hands: int) -> Steps[list[Candidate]]:
         """Candidates from the whole picture and, where a small hand may hide, from its tiles. The best comes first."""
         config, longer_side = self._config, picture.size.max()
-        votes = yield from self._votes(picture, picture.whole)
+        votes = yield from self._votes(picture, picture.whole, self._large)
         large, likely = votes[:, 3] > config.close_up_radius * longer_side, expit(votes[:, 0]) > config.likely_chance
-        close_up_suffices = (large & likely).any() and (longer_side < config.always_tiled_side or max_hands == 1)
+        close_up = bool((large & likely).any())
+        close_up_suffices = close_up and (longer_side < config.always_tiled_side or max_hands == 1)
         if longer_side > config.never_tiled_side and not close_up_suffices:
-            tiled = np.vstack((yield from together(*(self._votes(picture, tile) for tile in self.tiles(picture.size)))))
+            tasks = (self._votes(picture, tile, self._large and not close_up) for tile in self.tiles(picture.size))
+            tiled = np.vstack((yield from together(*tasks)))
             uncut = tiled[:, 3] < config.max_tiled_radius * config.tile_side * longer_side / 2
             votes = np.vstack([votes, tiled[uncut]])
         return gather(votes, config.max_candidates, config)
@@ -96,7 +100,9 @@ class Detector:
     def inside(self, picture: Picture, circle: Circle) -> Steps[Candidate]:
         """The hand that the user says is in `circle`."""
         config = self._config
-        votes = yield from self._votes(picture, Circle(circle.centre, config.hand_box_margin * circle.radius))
+        votes = yield from self._votes(
+            picture, Circle(circle.centre, config.hand_box_margin * circle.radius), self._large
+        )
         found = gather(votes, config.max_candidates, config)
         inside = [candidate for candidate in found if candidate.circle.overlap(circle) > config.same_hand_overlap]
         return max(inside, key=lambda c: c.circle.overlap(circle) * expit(c.score), default=self.unvoted(circle))
@@ -115,10 +121,17 @@ class Detector:
         )
         return [Circle(np.array([x, y]), side / 2) for y in down for x in across]
 
-    def _votes(self, picture: Picture, window: Circle) -> Steps[Floats]:
-        maps = (yield from ask("detect", {"image": picture.square(window, DETECTOR_SIZE)}))["maps"]
-        corner, scale = window.centre - window.radius, 2 * window.radius / DETECTOR_SIZE
-        return read_votes(maps, DETECTOR_STRIDE, self._config.min_vote_chance, corner, scale, self._config)
+    def _votes(self, picture: Picture, window: Circle, large: bool) -> Steps[Floats]:
+        def read(outputs: Arrays, size: int, stride: int) -> Floats:
+            corner, scale = window.centre - window.radius, 2 * window.radius / size
+            return read_votes(outputs["maps"], stride, self._config.min_vote_chance, corner, scale, self._config)
+
+        outputs = yield from ask("detect", {"image": picture.square(window, DETECTOR_SIZE)})
+        votes = read(outputs, DETECTOR_SIZE, DETECTOR_STRIDE)
+        if large:
+            outputs = yield from ask_large("large_detect", picture.square(window, INPUT_SIZE))
+            return np.vstack([votes, read(outputs, INPUT_SIZE, MAP_STRIDE)])
+        return votes
 
 
 class LocatorMaps(NamedTuple):

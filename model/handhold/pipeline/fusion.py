@@ -10,12 +10,14 @@ from handhold.arrays import Floats
 from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
 from handhold.geometry.skeleton import WRIST
+from handhold.geometry.transforms import MIRROR
 from handhold.geometry.vectors import lengths
 from handhold.modeling.compact.config import VERIFIER_MARGIN, VERIFIER_SIZE
-from handhold.pipeline.batching import Steps, ask
-from handhold.pipeline.config import FusionConfig
+from handhold.pipeline.batching import Steps, ask, together
+from handhold.pipeline.config import FusionConfig, LargeConfig
 from handhold.pipeline.crops import NEVER_ZERO, Picture, View, knuckle_direction
 from handhold.pipeline.hand import RoughHand
+from handhold.pipeline.large import views_like
 
 
 class Opinion(NamedTuple):
@@ -37,20 +39,34 @@ def _read(view: View, outputs: Arrays, left: bool) -> Opinion:
     return Opinion(joints / lengths(joints.mean(0)), error)
 
 
+def _opinion(picture: Picture, view: View, left: bool) -> Steps[Opinion]:
+    return _read(view, (yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})), left)
+
+
 class JointFusion:
-    def __init__(self, hand: HandModel, config: FusionConfig) -> None:
+    def __init__(self, hand: HandModel, config: FusionConfig, large: LargeConfig | None = None) -> None:
+        self._large = large
         self._regressor, self._spread, self._config = hand.regressor.astype(float), hand.joint_spread, config
 
     def second_opinion(self, picture: Picture, hand: RoughHand) -> Steps[Opinion]:
-        """From the verifier's run on this hand. If its crop was a poor one, also from a better one, in a mirror."""
+        """From the verifier's run on this hand. If its crop was a poor one, also from a better one, in a mirror.
+
+        The large model has the time to average over several good crops and their mirror images.
+        """
         config, seen = self._config, hand.verified.view
         first, down = _read(seen, hand.verified.outputs, hand.left), knuckle_direction(hand.places) + NEVER_ZERO
         view = picture.view_of(hand.circle, VERIFIER_MARGIN, down, not seen.mirrored)
+        if self._large:
+            views = [*views_like(view, self._large), *views_like(View(MIRROR @ view.rotation, view.tan), self._large)]
+            opinions: list[Opinion] = yield from together(*(_opinion(picture, one, hand.left) for one in views))
+            joints, errors = map(np.array, zip(*opinions, strict=True))
+            weights = errors**-config.trust_power
+            return Opinion(np.average(joints, 0, weights), float(np.average(errors, 0, weights)))
         offset = lengths(view.rotation[2] - seen.rotation[2]) / view.tan * VERIFIER_MARGIN
         upright = view.rotation[1] @ seen.rotation[1] > config.upright_cosine
         if upright and max(float(offset), abs(math.log(seen.tan / view.tan))) < config.recrop_distance:
             return first
-        second = _read(view, (yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})), hand.left)
+        second = yield from _opinion(picture, view, hand.left)
         odds = config.poor_crop_odds * (second.error / first.error) ** config.trust_power
         share = odds / (odds + 1)
         joints = second.joints + share * (first.joints - second.joints)

@@ -1,18 +1,23 @@
 """The hands' meshes: run the hand stage on each verified candidate, and keep the real hands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from handhold.arrays import Floats
 from handhold.backends import Arrays
+from handhold.bundle.hand_model import HandModel
 from handhold.geometry.vectors import lengths
 from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
+from handhold.modeling.large.config import INPUT_SIZE
 from handhold.pipeline.batching import Steps, ask, together
-from handhold.pipeline.config import Evidence, HandConfig, PipelineConfig
+from handhold.pipeline.config import Evidence, HandConfig, LargeConfig, PipelineConfig
 from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, View, knuckle_direction
 from handhold.pipeline.detection import Candidate, Detections, Detector, LocatedHand, Verified, Verifier
 from handhold.pipeline.estimates import Hints
+from handhold.pipeline.large import ask_large, joined_hand, views_like
 from handhold.results import Side
 
 _TRAINED_SIDE_LOGIT = np.log((1 - WRONG_SIDE_SHARE) / WRONG_SIDE_SHARE)  # what the hand stage believes unseen
@@ -34,11 +39,13 @@ class RoughHand:
 
 
 class HandFinder:
-    """Runs the `hand` graph. `regressor` (21, 778) gives the joints of a mesh."""
+    """Runs the `hand` graph."""
 
-    def __init__(self, regressor: Floats, config: PipelineConfig) -> None:
-        self._regressor, self._config, self._presence = regressor, config.hand, config.calibration.hand
-        self._detector, self._verifier = Detector(config.detection), Verifier(config)
+    def __init__(self, hand: HandModel, config: PipelineConfig) -> None:
+        self._regressor, self._spread = hand.regressor.astype(float), hand.joint_spread
+        self._config, self._presence = config.hand, config.calibration.hand
+        self._detector, self._verifier = Detector(config.detection, large=config.large is not None), Verifier(config)
+        self._large, self._min_rank = config.large, (config.large or config.hand).min_rank
         self._part_nesting = config.detection.part_nesting
 
     def __call__(self, picture: Picture, detections: Detections, hints: Hints) -> Steps[list[RoughHand]]:
@@ -61,14 +68,11 @@ class HandFinder:
 
     def estimate(self, picture: Picture, verified: Verified, side: Side | None = None) -> Steps[RoughHand]:
         """Run the hand stage; again where the side is in doubt, or the crop was a poor one."""
-        config, (circle, down) = self._config, self._verifier.hand_crop(verified)
-        best = yield from self.run(picture, verified, circle, down, side == "left" if side else verified.right < 0)
-        head_start = config.side_logit_weight * abs(verified.right)
-        if side is None and best.outputs["right"] - _TRAINED_SIDE_LOGIT + head_start < config.decided_side_logit:
-            other = yield from self.run(picture, verified, circle, down, not best.left)
-            if self._side_score(other) - self._side_score(best) > head_start:
-                best = other
-        return (yield from self._well_cropped(picture, best, circle))
+        circle, down = self._verifier.hand_crop(verified)
+        run = partial(self.run, picture, verified, circle, down)
+        best = yield from (run(side == "left") if side else self._either_side(run, verified.right < 0))
+        best = yield from self._well_cropped(picture, best, circle)
+        return (yield from self._with_large(picture, best, side is not None))
 
     def follow(
         self, picture: Picture, candidate: Candidate, located: LocatedHand | None, left: bool
@@ -77,7 +81,17 @@ class HandFinder:
         view = picture.view_of(candidate.circle, HAND_MARGIN, candidate.direction + NEVER_ZERO, left)
         verified, outputs = yield from together(self._verifier(picture, candidate, located), self._infer(picture, view))
         hand = self._rough_hand(picture, verified, view, outputs, left)
-        return (yield from self._well_cropped(picture, hand, candidate.circle))
+        hand = yield from self._well_cropped(picture, hand, candidate.circle)
+        return (yield from self._with_large(picture, hand, keeps_side=True))
+
+    def _either_side(self, run: Callable[[bool], Steps[RoughHand]], left: bool) -> Steps[RoughHand]:
+        """`run(left)`, or the other side's if that is in doubt and the other is likelier."""
+        config, first = self._config, (yield from run(left))
+        head_start = config.side_logit_weight * first.verified.right * (-1 if left else 1)
+        if first.outputs["right"] - _TRAINED_SIDE_LOGIT + head_start >= config.decided_side_logit:
+            return first
+        other = yield from run(not left)
+        return other if self._side_score(other) - self._side_score(first) > head_start else first
 
     def _well_cropped(self, picture: Picture, best: RoughHand, circle: Circle) -> Steps[RoughHand]:
         """`best`, or a second run if it lies askew in its crop or far from `circle`, which that was cut around."""
@@ -89,10 +103,36 @@ class HandFinder:
             best = yield from self.run(picture, verified, best.circle, direction, best.left)
         return best
 
-    def run(self, picture: Picture, verified: Verified, circle: Circle, down: Floats, left: bool) -> Steps[RoughHand]:
+    def _with_large(self, picture: Picture, hand: RoughHand, keeps_side: bool) -> Steps[RoughHand]:
+        """The large head, if there is one. It is slow, so it runs only once the hand stage has found a good crop."""
+        if not self._large:
+            return hand
+        run = partial(self.run, picture, hand.verified, hand.circle, knuckle_direction(hand.places), large=self._large)
+        return (yield from (run(hand.left) if keeps_side else self._either_side(run, hand.left)))
+
+    def _averaged(self, picture: Picture, view: View, config: LargeConfig) -> Steps[Arrays]:
+        """The hand stage's outputs for `view`, with the mean of its meshes for views like that."""
+        views = [view, *views_like(view, config)]
+        answers: list[Arrays] = yield from together(*(self._infer(picture, one) for one in views))
+        mean = np.mean([answer["vertices"] @ one.rotation for answer, one in zip(answers, views, strict=True)], 0)
+        return answers[0] | {"vertices": mean @ view.rotation.T, "right": np.mean([one["right"] for one in answers], 0)}
+
+    def run(
+        self,
+        picture: Picture,
+        verified: Verified,
+        circle: Circle,
+        down: Floats,
+        left: bool,
+        large: LargeConfig | None = None,
+    ) -> Steps[RoughHand]:
         """The hand stage, once, on a crop of `circle` in which the direction `down` (2,) points down."""
         view = picture.view_of(circle, HAND_MARGIN, down + NEVER_ZERO, left)
-        return self._rough_hand(picture, verified, view, (yield from self._infer(picture, view)), left)
+        outputs = yield from (self._averaged(picture, view, large) if large else self._infer(picture, view))
+        if large:
+            second = yield from ask_large("large_hand", picture.crop(view, INPUT_SIZE), {"tan": np.array(view.tan)})
+            outputs = joined_hand(outputs, second, self._regressor, self._spread, large)
+        return self._rough_hand(picture, verified, view, outputs, left)
 
     def _infer(self, picture: Picture, view: View) -> Steps[Arrays]:
         return ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
@@ -122,7 +162,7 @@ class HandFinder:
         kept: list[Verified] = []
         for one in verified:
             is_part = any(one.circle.nesting(better.circle) >= self._part_nesting for better in kept)
-            if one.rank > self._config.min_rank and not is_part:
+            if one.rank > self._min_rank and not is_part:
                 kept.append(one)
         return kept if hints.side else kept[: hints.max_hands + self._config.spare_candidates]
 
@@ -153,7 +193,7 @@ class HandFinder:
             "verifier": verified.present,
             "landmark_network": verified.landmark_present,
             "hand_stage": outputs["present"],
-        }
+        } | ({"large_head": outputs["large_present"]} if "large_present" in outputs else {})
         return {name: min(max(float(value), -limit), limit) for name, value in logits.items()} | {
             "joint_error": float(outputs["joint_error"].mean()),
             "disagreement": float(np.log(self._config.disagreement_floor + joint_gap)),
@@ -161,5 +201,5 @@ class HandFinder:
 
 
 def joint_confidence(expected_errors: Floats, config: HandConfig) -> Floats:
-    """The chance that each joint is right, given the expected size of its error in metres."""
-    return np.asarray(1 - np.exp(-config.right_joint_error / expected_errors))
+    """The chance that each joint is right, given the size of its error in metres that the hand stage expects."""
+    return np.asarray(1 - np.exp(-config.right_joint_error / (config.photograph_error * expected_errors)))

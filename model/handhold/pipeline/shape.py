@@ -11,11 +11,13 @@ from handhold.backends import Arrays
 from handhold.bundle.templates import Template
 from handhold.geometry.star_shapes import in_own_frame, sphere, wrap_solid
 from handhold.modeling.compact.config import SHAPE_MARGIN, SHAPE_SIZE
+from handhold.modeling.large.config import INPUT_SIZE
 from handhold.pipeline.batching import Steps, ask
 from handhold.pipeline.config import PipelineConfig, ShapeConfig
 from handhold.pipeline.crops import NEVER_ZERO, Circle, Picture, View, knuckle_direction
 from handhold.pipeline.estimates import ObjectEstimate
 from handhold.pipeline.hand import RoughHand
+from handhold.pipeline.large import ask_large, joined_shape
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class ShapeFinder:
     """Runs the `shape` and `surface` graphs."""
 
     def __init__(self, config: PipelineConfig) -> None:
-        self._config = config.shape
+        self._config, self._large = config.shape, config.large
 
     def __call__(self, picture: Picture, hand: RoughHand, asked: bool) -> Steps[RoughShape | None]:
         """What `hand` holds, if anything. It is `asked` for if the user wants nothing but things without a name."""
@@ -52,6 +54,9 @@ class ShapeFinder:
         depth = view.depth_of(hand.joints)
         inputs = {"image": picture.crop(view, SHAPE_SIZE), "joints": view.to_crop(hand.joints, depth)}
         outputs = yield from ask("shape", inputs)
+        if self._large:
+            large = yield from ask_large("large_shape", picture.crop(view, INPUT_SIZE))
+            outputs = joined_shape(outputs, large, self._large)
         confidence = float(expit(outputs["held"]))
         if confidence < (self._config.asked_held_chance if asked else self._config.held_chance):
             return None

@@ -79,6 +79,11 @@ def view_grid(rotation: Tensor, tan: Tensor, scene_tan: Tensor, size: int) -> Te
     return on_plane(rays) / scene_tan[:, None, None, None]
 
 
+def to_crop(points: Tensor, depth: Tensor, tan: Tensor) -> Tensor:
+    """As `View.to_crop`, for points (B, N, 3) in the frames of B crops."""
+    return torch.cat([on_plane(points), points[..., 2:] / depth[:, None, None] - 1], 2) / tan[:, None, None]
+
+
 def cut(images: Tensor, grid: Tensor) -> Tensor:
     """Crops from 0 to 1 of uint8 `images`, each with its own exposure, white balance, contrast and saturation."""
     count, device = len(images), images.device

@@ -15,11 +15,14 @@ from tqdm import tqdm
 
 from handhold.modeling import checkpoint
 from handhold.modeling.checkpoint import Progress
+from handhold.modeling.large.backbone import Backbone
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
-from handhold.training.optimizer import has_bfloat16
+from handhold.training.optimizer import batch_size, has_bfloat16
 
-BATCH, CHUNK = 8, 256  # samples that are made at once, and that share a file
+CHUNK = 256  # samples that share a file
+CPU = torch.device("cpu")
 Samples = dict[str, Tensor]  # the first axis counts the samples
+Tokenizer = Callable[[Tensor], Tensor]  # a frozen `Backbone`
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
@@ -32,11 +35,25 @@ def with_folded_norms(module: _Module) -> _Module:
     return copy.requires_grad_(False)
 
 
+def _mixed_type(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
+def frozen_backbone(backbone: Backbone, device: torch.device) -> Tokenizer:
+    """In half precision on a GPU, as it was trained, and in bfloat16 on a CPU where that is quick."""
+    backbone.to(device, torch.half if device.type == "cuda" else _mixed_type(device))
+
+    def tokens(images: Tensor) -> Tensor:
+        with torch.autocast(device.type, enabled=False):  # which would convert its weights on every call
+            return backbone.forward(images).to(_mixed_type(device))
+
+    return tokens
+
+
 def frozen(encoder: MobileEncoder) -> MobileEncoder:
     """A copy with folded norms, in bfloat16 where that is quick."""
     copy = with_folded_norms(encoder)
-    dtype = torch.bfloat16 if has_bfloat16(copy.mean.device) else torch.float32
-    return copy.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return copy.to(dtype=_mixed_type(copy.mean.device), memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
 def _in_float32(conv: nn.Conv2d, features: Tensor) -> Tensor:
@@ -55,12 +72,15 @@ def depthwise_in_float32(*modules: nn.Module) -> None:
 class FeatureCache:
     """Holds at least `count` samples of `make`. Only the files that `folder` lacks are made; all are memory-mapped."""
 
-    def __init__(self, folder: Path, make: Callable[[np.random.Generator, int], Samples], count: int) -> None:
+    def __init__(
+        self, folder: Path, make: Callable[[np.random.Generator, int], Samples], count: int, device: torch.device = CPU
+    ) -> None:
+        at_once = batch_size(device, 8, CHUNK)
         folder.mkdir(parents=True, exist_ok=True)
         paths = [folder / f"{start:07}.safetensors" for start in range(0, count, CHUNK)]
         for path in tqdm([path for path in paths if not path.exists()], "features", mininterval=10):
             rng = np.random.default_rng([1, int(path.stem)])
-            batches = [make(rng, BATCH) for _ in range(0, min(count, CHUNK), BATCH)]
+            batches = [make(rng, at_once) for _ in range(0, min(count, CHUNK), at_once)]
             checkpoint.save(path, {name: torch.cat([b[name] for b in batches]) for name in batches[0]}, Progress())
         self._chunks = [load_file(path) for path in paths]
 

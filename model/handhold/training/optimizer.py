@@ -13,6 +13,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
 
 
+def batch_size(device: torch.device, on_cpu: int, on_gpu: int = 256) -> int:
+    """A CPU gains most from many small steps. A GPU is idle unless each is large."""
+    return on_gpu if device.type == "cuda" else on_cpu
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where that is fast. It caches no casts, which a CUDA graph could not hold."""
     return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device), cache_enabled=False)

@@ -15,7 +15,7 @@ from handhold.datasets.photos import write_photos
 from handhold.errors import ModelError
 from handhold.mano import ManoModel
 from handhold.modeling.checkpoint import CHECKPOINT_FILE, Progress
-from handhold.modeling.compact.network import CompactNetwork, check_meshes, load_network
+from handhold.modeling.compact.network import CompactNetwork, check_meshes, has_corrector, load_network
 from handhold.modeling.paper.config import FULL_WIDTH
 from handhold.modeling.paper.network import load_paper_network
 from handhold.modeling.registry import COMPACT, model_spec
@@ -89,8 +89,9 @@ def _run(
 
 def _compact_model(plan: ScenePlan) -> tuple[CompactLosses, int, Library, HandModel, dict[str, Template]]:
     """The network with the weights of `plan.start_from`, the samples that those have seen, the scenes and meshes."""
-    if plan.start_from and not plan.resumes:
-        starting_weights(plan.start_from, COMPACT.name)  # refuse another network before its meshes are taken
+    corrected = True
+    if plan.start_from and not plan.resumes:  # this refuses another network before its meshes are taken
+        corrected = has_corrector(starting_weights(plan.start_from, COMPACT.name)[0])
     torch.manual_seed(plan.seed)
     library = plan.library()
     origin = plan.output if plan.resumes else plan.start_from or shipped_folder()
@@ -98,7 +99,9 @@ def _compact_model(plan: ScenePlan) -> tuple[CompactLosses, int, Library, HandMo
     if plan.resumes:
         state, _ = starting_weights(plan.output, COMPACT.name, CHECKPOINT_FILE)
         check_meshes(plan.output, state, hand, list(templates.values()))
-    model = with_losses(CompactNetwork(len(templates)), hand, list(templates.values()), library, plan.ablation)
+        corrected = has_corrector(state)
+    network = CompactNetwork(len(templates), corrected)
+    model = with_losses(network, hand, list(templates.values()), library, plan.ablation)
     samples = start_from(plan.start_from, model).samples if plan.start_from and not plan.resumes else 0
     return model, samples, library, hand, templates
 
@@ -134,7 +137,10 @@ def _compact_trainer(
 ) -> Trainer:
     if library.names != list(source.templates):
         raise ModelError(f"The objects in {plan.material} are not the model's. Build the material again.")
-    network = load_network((plan.start_from or shipped_folder()) / WEIGHTS_FILE)
+    start = (plan.start_from or shipped_folder()) / WEIGHTS_FILE
+    if plan.resumes:  # its network may be an earlier release's
+        starting_weights(plan.output, COMPACT.name, CHECKPOINT_FILE)
+    network = load_network(plan.output / CHECKPOINT_FILE if plan.resumes else start)
     model = CompactLosses(network, torch.tensor(hand.faces).long(), ablation=False).to(library.device)
     meshes = Meshes(hand, templates).to(library.device)
     batches = FrameBatches(source, library, meshes, network.object.patch_centres, plan.batch_size)

@@ -13,6 +13,7 @@ from handhold.errors import ModelError
 from handhold.modeling import checkpoint
 from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.network import GEOMETRY
+from handhold.modeling.large.heads import is_large_state
 from handhold.modeling.paper.network import is_paper_state
 from handhold.modeling.registry import COMPACT, model_spec
 
@@ -22,7 +23,7 @@ _log = logging.getLogger(__name__)
 def starting_weights(folder: Path, config: str, file: str = WEIGHTS_FILE) -> tuple[dict[str, Tensor], Progress]:
     """The weights of a bundle or run, which must be of the network that is to be trained."""
     state, progress = checkpoint.load(folder / file)
-    if is_paper_state(state) != model_spec(config).full_network:
+    if is_paper_state(state) != model_spec(config).full_network or is_large_state(state):
         raise ModelError(f"The weights in {folder} are not of the {config} network. Change --config.")
     return state, progress
 

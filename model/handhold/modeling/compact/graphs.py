@@ -36,22 +36,22 @@ from handhold.modeling.layers.rotations import evenly_spread
 Named = dict[str, Tensor]
 
 
-def _image(pixels: Tensor) -> Tensor:
+def as_image(pixels: Tensor) -> Tensor:
     """From uint8 (B, H, W, 3)."""
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
 def _detect(network: DetectionNetwork, inputs: Named) -> Named:
-    return {"maps": network.detector(_image(inputs["image"]))}
+    return {"maps": network.detector(as_image(inputs["image"]))}
 
 
 def _verify(network: DetectionNetwork, inputs: Named) -> Named:
-    verdict, joints = network.verifier(_image(inputs["image"]))
+    verdict, joints = network.verifier(as_image(inputs["image"]))
     return {**verdict._asdict(), **joints._asdict()}
 
 
 def _shape(network: DetectionNetwork, inputs: Named) -> Named:
-    return dict(network.shape(_image(inputs["image"]), inputs["joints"])._asdict())
+    return dict(network.shape(as_image(inputs["image"]), inputs["joints"])._asdict())
 
 
 def _refine_surface(network: DetectionNetwork, inputs: Named) -> Named:
@@ -59,15 +59,15 @@ def _refine_surface(network: DetectionNetwork, inputs: Named) -> Named:
 
 
 def _locate(network: CompactNetwork, inputs: Named) -> Named:
-    return dict(network.locator(_image(inputs["image"]))._asdict())
+    return dict(network.locator(as_image(inputs["image"]))._asdict())
 
 
 def _hand(network: CompactNetwork, inputs: Named) -> Named:
-    return dict(network.hand(_image(inputs["image"]), inputs["tan"])[0]._asdict())
+    return dict(network.hand(as_image(inputs["image"]), inputs["tan"])[0]._asdict())
 
 
 def _object(network: ObjectNetwork, inputs: Named) -> Named:
-    return dict(network.object(_image(inputs["image"]), inputs["tan"], inputs["prior"])._asdict())
+    return dict(network.object(as_image(inputs["image"]), inputs["tan"], inputs["prior"])._asdict())
 
 
 def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
@@ -75,7 +75,7 @@ def _grasp(network: ObjectNetwork, inputs: Named) -> Named:
 
 
 def _encode(network: CompactNetwork, inputs: Named) -> Named:
-    return dict(encode(network.object.encoder, _image(inputs["tile"]))._asdict())
+    return dict(encode(network.object.encoder, as_image(inputs["tile"]))._asdict())
 
 
 def _search(network: AddedNetwork, inputs: Named) -> Named:
@@ -124,7 +124,7 @@ def load_graphs(bundle: Bundle) -> tuple[list[nn.Module], dict[str, Callable[[Na
     return networks, graphs
 
 
-def _example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:
+def example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:
     coarse = torch.rand(batch, 3, 12, 12, generator=generator)
     return (interpolate(coarse, size, mode="bilinear") * 255).byte().permute(0, 2, 3, 1).contiguous()
 
@@ -132,7 +132,7 @@ def _example_image(size: int, batch: int, generator: torch.Generator) -> Tensor:
 def example_crops(batch: int) -> dict[str, Named]:
     """Seeded inputs for each of `DETECTION_GRAPHS`."""
     generator = torch.Generator().manual_seed(batch)
-    image = partial(_example_image, batch=batch, generator=generator)
+    image = partial(example_image, batch=batch, generator=generator)
 
     def noise(*shape: int) -> Tensor:
         return torch.randn(batch, *shape, generator=generator)
@@ -159,7 +159,7 @@ def example_crops(batch: int) -> dict[str, Named]:
 def example_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
     """Seeded inputs for each of `GRAPHS`."""
     generator = torch.Generator().manual_seed(batch)
-    image = partial(_example_image, batch=batch, generator=generator)
+    image = partial(example_image, batch=batch, generator=generator)
     tan = torch.linspace(0.1, 0.3, batch)
     prior = 30 * torch.randn(batch, len(network.grasp.templates), generator=generator)
     hand, held = (
@@ -175,7 +175,7 @@ def example_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
 @torch.no_grad()
 def example_added_inputs(network: CompactNetwork, batch: int) -> dict[str, Named]:
     """Seeded inputs for each of `ENCODER_GRAPHS` and `ADDED_GRAPHS`."""
-    tile = {"tile": _example_image(TILE_SIZE, batch, torch.Generator().manual_seed(batch))}
+    tile = {"tile": example_image(TILE_SIZE, batch, torch.Generator().manual_seed(batch))}
     features = {name: value.contiguous() for name, value in _encode(network, tile).items()}
     pair = example_inputs(network, batch)["grasp"] | {"object_number": torch.zeros(batch, dtype=torch.long)}
     return {"encode": tile, "search": features, "surface": features, "grasp": pair}

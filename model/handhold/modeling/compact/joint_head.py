@@ -14,6 +14,7 @@ from handhold.modeling.compact.config import VERIFIER_SIZE
 from handhold.modeling.layers.decoder import dense
 from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.modeling.layers.refiner import sample_at
+from handhold.modeling.layers.transformer import transformer
 
 
 class Joints(NamedTuple):
@@ -22,25 +23,6 @@ class Joints(NamedTuple):
     points: Tensor  # (B, 2, 21, 3) in crop coordinates: see `crops.View.to_crop`
     point_errors: Tensor  # (B, 2, 21, 2) logs of their expected errors, across the view and along it
     points_right: Tensor  # (B,) logit that the right hand's answer is the true one
-
-
-class TransformerBlock(nn.Module):
-    HEADS = 4
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.merge = nn.Linear(width, width)
-        self.mix = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
-        )
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        query, key, value = self.attend(tokens).unflatten(2, (3, self.HEADS, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-        heard = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
-        tokens = tokens + self.merge(heard.transpose(1, 2).flatten(2))
-        mixed: Tensor = tokens + self.mix(tokens)
-        return mixed
 
 
 class JointHead(nn.Module):
@@ -58,7 +40,7 @@ class JointHead(nn.Module):
         )
         self.whole, self.at_landmarks = nn.Linear(21 * 2, width), nn.Linear(middle + 2, width)
         self.identity = nn.Parameter(0.5 * torch.randn(1 + 21 + (VERIFIER_SIZE // 32) ** 2, width))
-        self.blocks = nn.Sequential(*(TransformerBlock(width) for _ in range(self.BLOCKS)), nn.LayerNorm(width))
+        self.blocks = transformer(width, self.BLOCKS)
         self.joints, self.side = nn.Linear(width, 2 * 5), nn.Linear(width, 1)
         self.joints.weight.data *= 0.2
 

@@ -23,7 +23,14 @@ from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.layers.graph import neighbour_table
 from handhold.modeling.weights import read_weights
 
-GEOMETRY = ("templates", "_normals", "_neighbours", "regressor", "patch_centres")  # how unlearnt tensors' names end
+GEOMETRY = (
+    "templates",
+    "_normals",
+    "_neighbours",
+    "regressor",
+    "patch_centres",
+    ".spread",
+)  # how unlearnt tensors' names end
 MESH_TOLERANCE = 1e-5  # metres, and the joint regressor's weights
 
 
@@ -60,10 +67,15 @@ class ObjectNetwork(nn.Module):
 
 
 class CompactNetwork(ObjectNetwork):
-    def __init__(self, objects: int) -> None:
+    def __init__(self, objects: int, corrected: bool = True) -> None:
         super().__init__(objects)
         self.locator = Locator(objects)
-        self.hand = HandStage()
+        self.hand = HandStage(corrected)
+
+
+def has_corrector(state: Mapping[str, Tensor]) -> bool:
+    """Whether the weights of a compact network are `corrected`. The shipped ones are not."""
+    return any("hand.corrector." in name for name in state)
 
 
 class AddedNetwork(nn.Module):
@@ -95,7 +107,10 @@ def _load(kind: type[_Network], weights: Path) -> _Network:
 
 def load_network(weights: Path) -> CompactNetwork:
     """The network of a bundle's or a training run's weights file, ready for inference."""
-    return _load(CompactNetwork, weights)
+    state = read_weights(weights)
+    network = CompactNetwork(len(state["grasp.templates"]), has_corrector(state))
+    network.load_state_dict(state)
+    return network.eval()
 
 
 def load_added(weights: Path) -> AddedNetwork:

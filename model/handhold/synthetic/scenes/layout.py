@@ -15,8 +15,11 @@ from handhold.synthetic.scenes.poses import with_arm
 from handhold.synthetic.scenes.rig import FINGERS, FOREARM, Build
 
 GRASP, REACH, BARE, THING, EMPTY, PHOTO = range(6)
+# A PHOTO is a real hand whose side and projected joints are known. Two more kinds are never rendered.
+TAUGHT, UNPOSED = 6, 7  # a real hand with a teacher's mesh; one of which only the circle and direction are known
 MIX = (0.63, 0.1, 0.15, 0.055, 0.03, 0.035)
 FIRST_PERSON_SHARE = 0.15  # of the scenes, in which the arm comes from beside the camera
+FAR_SHARE, FARTHEST = 0.15, 5.0  # of the wide scenes; times their usual distance
 THINGS = 4  # the handled thing, two props, and a torso or head
 
 
@@ -115,8 +118,14 @@ def _props(library: Library, kind: Tensor, centre: Tensor) -> tuple[Tensor, Tens
     return present & (kind != PHOTO)[:, None], shape, scale, rotation, centre[:, None] + offset
 
 
-def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX, grasps: Grasps | None = None) -> Layout:
-    """Random scenes, with the kinds GRASP to PHOTO in the shares of `mix`, and random or given grasps."""
+def lay_out(
+    library: Library, count: int, mix: tuple[float, ...] = MIX, grasps: Grasps | None = None, widest: float = 1.0
+) -> Layout:
+    """Random scenes, with the kinds GRASP to PHOTO in the shares of `mix`, and random or given grasps.
+
+    With `widest` above 1, they are more like everyday photographs: their field of view is up to so many times the
+    usual one, and some are far away.
+    """
     device, rig = library.device, library.rig
     kind = torch.multinomial(torch.tensor(mix, device=device), count, replacement=True)
     grasps = grasps or library.grasps[torch.randint(len(library.grasps), (count,), device=device)]
@@ -133,6 +142,8 @@ def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX, grasps: 
     low, high = points.aminmax(dim=1)
     half = (high - low)[:, :2].amax(1).clamp(min=0.08) / 2 + 0.008
     depth = log_uniform(0.33, 1.25, (count,), device).maximum(2.2 * (high - low).amax(1))
+    if widest > 1:
+        depth = depth * log_uniform(1, FARTHEST, (count,), device) ** chance(FAR_SHARE, (count,), device).float()
     zoom = torch.where(
         chance(0.14, (count,), device), uniform(1.7, 4.5, (count,), device), uniform(1.05, 1.7, (count,), device)
     )
@@ -159,4 +170,5 @@ def lay_out(library: Library, count: int, mix: tuple[float, ...] = MIX, grasps: 
     things = (
         torch.cat([one[:, None], rest], 1) for one, rest in zip(handled, _props(library, kind, centre), strict=True)
     )
-    return Layout(kind, zoom * half / depth, centre, grasps.left, skin, normals @ rotation.mT, *things)
+    tan = zoom * half / depth * (log_uniform(1, widest, (count,), device) if widest > 1 else 1)
+    return Layout(kind, tan, centre, grasps.left, skin, normals @ rotation.mT, *things)

@@ -7,6 +7,7 @@ from handhold.synthetic.scenes.chance import chance, uniform
 from handhold.synthetic.scenes.rig import BONES, FINGERS, FOREARM, LITTLE_METACARPAL, RING_METACARPAL, UPPER_ARM, Build
 
 BLENDS = 4
+SMALL_SHARE = 0.1  # of the hands, which are down to a child's size
 FLEX, TWIST, SPREAD = range(3)
 # The lowest and highest flexion, twist and spread of each of a finger's three bones.
 _THUMB_LIMITS = [
@@ -34,6 +35,7 @@ def random_builds(count: int, device: torch.device) -> Build:
         return torch.randn(count, *shape, device=device).clamp(-2.2, 2.2)
 
     log_stretch = 0.015 + 0.055 * normal(1, 1) + 0.018 * normal(BONES, 1)
+    log_stretch -= chance(SMALL_SHARE, (count, 1, 1), device) * uniform(0.05, 0.25, (count, 1, 1), device)
     log_stretch = log_stretch.repeat(1, 1, 3)
     log_stretch[:, :, ::2] += 0.045 * normal(1, 1) - 0.035
     log_stretch[:, FINGERS, ::2] += 0.05 * normal(1, 1)

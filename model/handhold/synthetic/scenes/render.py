@@ -37,6 +37,10 @@ class Scenes:
     def tensors(self) -> list[Tensor]:
         return [getattr(self, field.name) for field in fields(self)]
 
+    @staticmethod
+    def join(parts: list["Scenes"]) -> "Scenes":
+        return Scenes(*map(torch.cat, zip(*(part.tensors() for part in parts), strict=True)))
+
     def __getitem__(self, rows: Tensor | slice | int) -> "Scenes":
         return Scenes(*(tensor[rows] for tensor in self.tensors()))
 

@@ -1,5 +1,6 @@
 """Batches for the compact network's stages, cut from scenes. Every batch of one size has the same shapes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,18 @@ from handhold.modeling.compact.config import (
 from handhold.modeling.layers.rotations import from_small_turn
 from handhold.pipeline.crops import Circle, Picture
 from handhold.synthetic.scenes.chance import chance, log_uniform, uniform
-from handhold.synthetic.scenes.layout import BARE, EMPTY, GRASP, MIX, PHOTO, REACH, THING, THINGS, lay_out
+from handhold.synthetic.scenes.layout import (
+    BARE,
+    EMPTY,
+    GRASP,
+    PHOTO,
+    REACH,
+    TAUGHT,
+    THING,
+    THINGS,
+    UNPOSED,
+    lay_out,
+)
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.parts import FIRST_THING, HAND, NOTHING
 from handhold.synthetic.scenes.raster import cell_places, on_plane
@@ -36,24 +48,24 @@ from handhold.training.frames import HAND_VERTICES, GraspFrame, Meshes, Source
 
 LEAST_VISIBLE = 0.002  # share of a scene; a hand or thing that shows less is not cropped
 LEAST_HAND_CELLS = 2  # of the locator's maps; of a hand on fewer, either answer is fair
+POOR_SHARE = 0.12  # of the crops of hands, which lie far off and turned anyhow
 REUSE = 4  # crops that each encoder takes of a scene, on average
 RENDERED_BATCHES, POOLED_RENDERS = 2, 96  # batches of scenes in one render; renders in the pool
 FRAME_MARGINS = (1.0, 1.7)  # half the side of a frame's scene, in radii of the hand and the object together
 
 
 class ScenePool:
-    """Holds up to `chunks` renders of `chunk` scenes; a new render replaces the oldest."""
+    """Holds up to `chunks` results of `make`, which renders a fixed number of scenes. A new one replaces the oldest."""
 
-    def __init__(self, library: Library, chunk: int, chunks: int, mix: tuple[float, ...] = MIX) -> None:
-        self.library, self.chunk, self.chunks, self._mix = library, chunk, chunks, mix
-        first = render(library, lay_out(library, chunk, mix)).tensors()
-        self._store = Scenes(*(torch.cat([t, t.new_zeros(chunk * (chunks - 1), *t.shape[1:])]) for t in first))
-        self.renders = 1
+    def __init__(self, make: Callable[[], Scenes], chunks: int) -> None:
+        first = make()
+        self._make, self.chunk, self.chunks, self.renders = make, len(first.tan), chunks, 1
+        rest = self.chunk * (chunks - 1)
+        self._store = Scenes(*(torch.cat([t, t.new_empty(rest, *t.shape[1:])]) for t in first.tensors()))
 
     def renew(self) -> None:
         start = self.renders % self.chunks * self.chunk
-        fresh = render(self.library, lay_out(self.library, self.chunk, self._mix))
-        for kept, new in zip(self._store.tensors(), fresh.tensors(), strict=True):
+        for kept, new in zip(self._store.tensors(), self._make().tensors(), strict=True):
             kept[start : start + self.chunk] = new
         self.renders += 1
 
@@ -85,7 +97,9 @@ class HandBatch(NamedTuple):
     view: Tensor  # (B, 3, 3) from the scene's camera to the crop's
     present: Tensor
     right: Tensor
-    solid: Tensor  # (B,) depths and vertices are known
+    posed: Tensor  # (B,) the side and the projected joints are known
+    solid: Tensor  # (B,) so are depths and vertices
+    exact: Tensor  # (B,) and they are a render's, not a teacher's
     points: Tensor  # (B, 799, 3) joints then vertices, in the crop's frame
     handles: Tensor  # (B,)
     object_range: Tensor  # (B,)
@@ -161,41 +175,73 @@ def _locator_batch(scenes: Scenes, library: Library) -> LocatorBatch:
     )
 
 
-def _jittered(centre: Tensor, radius: Tensor, amount: float) -> tuple[Tensor, Tensor]:
-    noise = torch.randn(len(radius), 3, device=radius.device).clamp(-2.5, 2.5) * uniform(
-        0.3, 1.4, (len(radius), 1), radius.device
+def jittered(centre: Tensor, radius: Tensor, amount: float | Tensor) -> tuple[Tensor, Tensor]:
+    """Circles whose centres, in radii, and log radii are off by about `amount`: a number, or one (B, 1) for each."""
+    count, device = len(radius), radius.device
+    noise = amount * torch.randn(count, 3, device=device).clamp(-2.5, 2.5) * uniform(0.3, 1.4, (count, 1), device)
+    return centre + noise[:, :2] * radius[:, None], radius * noise[:, 2].exp()
+
+
+class Aims(NamedTuple):
+    """Where B crops of hands look, on the plane at unit depth of their scenes' cameras."""
+
+    centre: Tensor  # (B, 2)
+    radius: Tensor  # (B,)
+    direction: Tensor  # (B, 2) that points down in the crop
+    mirrored: Tensor  # (B,)
+
+    @staticmethod
+    def at(joints: Tensor, mirrored: Tensor) -> "Aims":
+        return Aims(*hand_circle(joints), mirrored)
+
+    def jittered(self, amount: float | Tensor, turn: float | Tensor) -> "Aims":
+        """`turn` is about the deviation in radians."""
+        direction = self.direction + turn * torch.randn_like(self.direction)
+        return Aims(*jittered(self.centre, self.radius, amount), direction, self.mirrored)
+
+    def views(self, margin: float) -> tuple[Tensor, Tensor]:
+        """The crops' rotations (B, 3, 3) and tans (B,)."""
+        roll = torch.atan2(-self.direction[:, 0], self.direction[:, 1])
+        return view_rotation(self.centre, roll, self.mirrored), margin * self.radius
+
+
+def hand_aims(scenes: Scenes, wrong_from: int, wrong_share: float = WRONG_SIDE_SHARE) -> Aims:
+    """As poor as a detector's. Those before row `wrong_from` are good enough to refine, and mirror the right way."""
+    count, device = len(scenes.tan), scenes.tan.device
+    free = torch.arange(count, device=device) >= wrong_from
+    wrong = free & chance(wrong_share * count / max(1, count - wrong_from), (count,), device)
+    poor = (free & chance(POOR_SHARE, (count,), device))[:, None]
+    turn = torch.where(poor, 1.2, uniform(0.05, 0.4, (count, 1), device))
+    return Aims.at(scenes.joints, scenes.left ^ wrong).jittered(torch.where(poor, 0.22, 0.11), turn)
+
+
+def hand_crops(scenes: Scenes, aims: Aims) -> HandBatch:
+    (view, tan), kind = aims.views(HAND_MARGIN), scenes.kind
+    present = (kind <= BARE) | (kind >= PHOTO)
+    return HandBatch(
+        cut(scenes.image, view_grid(view, tan, scenes.tan, HAND_SIZE)),
+        tan,
+        view,
+        present,
+        aims.mirrored == scenes.left,
+        present & (kind != UNPOSED),
+        (kind <= BARE) | (kind == TAUGHT),
+        kind <= BARE,
+        torch.cat([scenes.joints, scenes.vertices], 1) @ view.mT,
+        kind <= REACH,
+        scenes.translation[:, 0].norm(dim=1),
     )
-    return centre + amount * noise[:, :2] * radius[:, None], radius * (amount * noise[:, 2]).exp()
 
 
 def hand_batch(scenes: Scenes, wrong_from: int) -> HandBatch:
-    """Crops before row `wrong_from` are all mirrored the right way."""
-    count, device = len(scenes.tan), scenes.tan.device
-    centre, radius, direction = hand_circle(scenes.joints)
-    centre, radius = _jittered(centre, radius, 0.13)
-    direction = direction + torch.randn_like(direction) * uniform(0.05, 0.45, (count, 1), device)
-    wrong = chance(WRONG_SIDE_SHARE * count / max(1, count - wrong_from), (count,), device) & (
-        torch.arange(count, device=device) >= wrong_from
-    )
-    view = view_rotation(centre, torch.atan2(-direction[:, 0], direction[:, 1]), scenes.left ^ wrong)
-    tan = HAND_MARGIN * radius
-    return HandBatch(
-        covered(cut(scenes.image, view_grid(view, tan, scenes.tan, HAND_SIZE))),
-        tan,
-        view,
-        (scenes.kind <= BARE) | (scenes.kind == PHOTO),
-        ~wrong,
-        scenes.kind <= BARE,
-        torch.cat([scenes.joints, scenes.vertices], 1) @ view.mT,
-        scenes.kind <= REACH,
-        scenes.translation[:, 0].norm(dim=1),
-    )
+    batch = hand_crops(scenes, hand_aims(scenes, wrong_from))
+    return batch._replace(image=covered(batch.image))
 
 
 def object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
     count, device, none = len(scenes.tan), library.device, len(library.names)
     centres, radii = _thing_circles(scenes, library)
-    centre, radius = _jittered(centres[:, 0], radii[:, 0], 0.11)
+    centre, radius = jittered(centres[:, 0], radii[:, 0], 0.11)
     view = view_rotation(centre, 0.2 * torch.randn_like(radius), torch.zeros_like(scenes.left))
     tan = OBJECT_MARGIN * radius
     part, patch = cut_labels(scenes.labels, view_grid(view, tan, scenes.tan, OBJECT_SIZE // 8)).unbind(1)
@@ -213,16 +259,17 @@ def object_batch(scenes: Scenes, library: Library) -> ObjectBatch:
     )
 
 
-def _draw(weights: Tensor, count: int) -> Tensor:
+def draw(weights: Tensor, count: int) -> Tensor:
+    """Row numbers (count,), each as likely as its weight."""
     return torch.multinomial(weights + 1e-9, count, replacement=True)
 
 
 def draw_rows(scenes: Scenes, objects: int, size: int, paired: int) -> tuple[Tensor, Tensor]:
     """`size` scenes that suit the hand's stage, and as many for the object's. The first `paired` are the same."""
     kind, (hand, thing) = scenes.kind, (scenes.visible > LEAST_VISIBLE).T
-    both = _draw((hand & thing & (scenes.shape[:, 0] < objects) & (kind <= REACH)).float(), paired)
-    hands = _draw(hand * (1 + 0.6 * (kind >= BARE)) + 0.6 * ((kind == THING) | (kind == EMPTY)), size - paired)
-    things = _draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
+    both = draw((hand & thing & (scenes.shape[:, 0] < objects) & (kind <= REACH)).float(), paired)
+    hands = draw(hand * (1 + 0.6 * (kind >= BARE)) + 0.6 * ((kind == THING) | (kind == EMPTY)), size - paired)
+    things = draw(thing * (kind != PHOTO) + 0.2 * ((kind == BARE) | (kind == EMPTY)), size - paired)
     return torch.cat([both, hands]), torch.cat([both, things])
 
 
@@ -230,7 +277,7 @@ def draw_batch(scenes: Scenes, library: Library, size: int) -> Batch:
     """`size` crops for each encoder."""
     hands, things = draw_rows(scenes, len(library.names), size, size // 4)
     return Batch(
-        _locator_batch(scenes[_draw(1.0 + (scenes.kind == EMPTY), size)], library),
+        _locator_batch(scenes[draw(1.0 + (scenes.kind == EMPTY), size)], library),
         hand_batch(scenes[hands], size // 4),
         object_batch(scenes[things], library),
     )
@@ -272,12 +319,13 @@ class SceneBatches:
     """Batches from a pool of rendered scenes, which is renewed as they are drawn."""
 
     def __init__(self, library: Library, size: int) -> None:
-        self._pool, self._size = ScenePool(library, RENDERED_BATCHES * size, POOLED_RENDERS), size
+        self._library, self._size = library, size
+        self._pool = ScenePool(lambda: render(library, lay_out(library, RENDERED_BATCHES * size)), POOLED_RENDERS)
 
     def __call__(self, step: int) -> Batch:
         if step % (RENDERED_BATCHES * REUSE) == 0:
             self._pool.renew()
-        return draw_batch(self._pool.scenes, self._pool.library, self._size)
+        return draw_batch(self._pool.scenes, self._library, self._size)
 
 
 class FrameBatches:
@@ -291,5 +339,4 @@ class FrameBatches:
         frames, scenes = self._source.draw(step * self._size, self._size)
         parts = [as_scenes(frames, self._meshes, self._patch_centres)] if frames else []
         parts += [render(self._library, lay_out(self._library, scenes))] if scenes else []
-        joined = Scenes(*map(torch.cat, zip(*(part.tensors() for part in parts), strict=True)))
-        return draw_batch(joined, self._library, self._size)
+        return draw_batch(Scenes.join(parts), self._library, self._size)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from handhold.modeling.layers.mobile import MobileEncoder
-from handhold.synthetic.scenes.layout import MIX
+from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.render import render
 from handhold.training.compact.batches import ScenePool, draw_rows, hand_batch, object_batch
 from handhold.training.compact.losses import CompactLosses
 from handhold.training.compact.trainer import make_optimizer, optimizer_prefix
@@ -55,7 +56,8 @@ class HandFineTuner(Trainer):
         self._encoder.stages.requires_grad_(False)
         optimizers = {optimizer_prefix(name): make_optimizer(name, stages[name]) for name in learning}
         super().__init__(model, optimizers, BATCH)
-        self._pool = ScenePool(library, FRESH, POOLED // FRESH, MIX)
+        self._library = library
+        self._pool = ScenePool(lambda: render(library, lay_out(library, FRESH)), POOLED // FRESH)
 
     @cached_property
     def _quick_stages(self) -> nn.ModuleList:
@@ -80,7 +82,7 @@ class HandFineTuner(Trainer):
 
     def _terms(self, refinements: list[str]) -> Terms:
         """The object stage runs only on the crops that the refinements need."""
-        scenes, library = self._pool.scenes, self._pool.library
+        scenes, library = self._pool.scenes, self._library
         hand_rows, object_rows = draw_rows(scenes, len(library.names), BATCH, PAIRED)
         hands = hand_batch(scenes[hand_rows], PAIRED)
         terms, hand = self.model.hand(hands)

@@ -8,13 +8,15 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
+from handhold.geometry.skeleton import PARENTS
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
-from handhold.modeling.compact.hand_stage import HandLixels, RoughHand, unproject
 from handhold.modeling.compact.locator import Located
 from handhold.modeling.compact.network import CompactNetwork, set_meshes
 from handhold.modeling.compact.object_stage import RoughObject
+from handhold.modeling.layers.hand_head import HandHead, HandLixels, RoughHand, unproject
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import on_plane
+from handhold.training.augmentation import to_crop
 from handhold.training.compact.batches import HandBatch, LocatorBatch, ObjectBatch
 from handhold.training.losses import (
     Terms,
@@ -69,6 +71,69 @@ def _from_wrist(points: Tensor, joints: Tensor) -> Tensor:
     return points - joints[:, :1]
 
 
+class HandLosses(nn.Module):
+    """Of either model's hand. A crop that is mirrored the wrong way teaches only the side and the projection."""
+
+    regressor: Tensor
+    faces: Tensor
+    parents: Tensor
+    shared_joints: Tensor
+
+    def __init__(self, regressor: Tensor, faces: Tensor) -> None:
+        super().__init__()
+        joint = torch.arange(21)
+        # MediaPipe, which labels the photographs, puts the wrist and the knuckles elsewhere than MANO does.
+        shared = (joint % 4 != 1) & (joint > 2)
+        tables = {"regressor": regressor, "faces": faces, "parents": torch.tensor(PARENTS), "shared_joints": shared}
+        for name, table in tables.items():
+            self.register_buffer(name, table.clone(), persistent=False)
+
+    def _proportions(self, joints: Tensor) -> Tensor:
+        """The bones' shares (B, 21) of their summed length."""
+        bones = length(joints - joints.index_select(1, self.parents))
+        return bones / bones.sum(1, keepdim=True)
+
+    def forward(self, head: HandHead, rough: RoughHand, lixels: HandLixels, batch: HandBatch) -> Terms:
+        solid, exact, flat = batch.solid & batch.right, batch.exact & batch.right, batch.posed & ~batch.solid
+        true_joints = batch.points[:, :21]
+        depth = true_joints[..., 2].mean(1)
+        truth = to_crop(batch.points, depth, batch.tan)
+        regressed, error = self.regressor @ lixels.points[:, 21:], (lixels.points - truth).abs()
+        joint_errors = error[:, :21] + (regressed - truth[:, :21]).abs()
+        axes = zip(lixels.logits, head.lixels.places(), truth.unbind(2), strict=True)
+        bins = sum(lixel_cross_entropy(logits[..., :21], places, true[:, :21]).mean(1) for logits, places, true in axes)
+        log_half_side = (depth * batch.tan).log()
+        at_true_size = unproject(lixels.points[:, 21:], log_half_side, batch.tan)
+        lean, stretch = mesh_losses(at_true_size, batch.points[:, 21:], self.faces)
+        joints = self.regressor @ rough.vertices
+        miss = length(_from_wrist(joints, joints) - _from_wrist(true_joints, true_joints))
+        size_error = lixels.log_half_side - log_half_side
+        reach_error = rough.reach - (batch.object_range / length(true_joints.mean(1))).log() / batch.tan
+        spreads = error_likelihood(miss + 0.002, rough.joint_error).mean(1)
+        spreads = spreads + error_likelihood(size_error, rough.depth_error)
+        reach = reach_error.abs() + 0.1 * error_likelihood(reach_error, rough.reach_error)
+        # Where only the projection is known, the bones' usual proportions say how much each is foreshortened.
+        usual = (self._proportions(true_joints) * exact[:, None]).sum(0) / exact.sum().clamp(min=1)
+        disproportion = (self._proportions(regressed) - usual).abs().sum(1)
+        return {
+            "hand_present": smoothed_binary_entropy(rough.present, batch.present).mean(),
+            "hand_side": masked_mean(smoothed_binary_entropy(rough.right, batch.right), batch.posed),
+            "hand_joints": 8 * masked_mean(joint_errors.mean((1, 2)), solid),
+            "hand_vertices": 12 * masked_mean(error[:, 21:].mean((1, 2)), solid),
+            "hand_lixels": 4 * masked_mean((lixels.uncorrected - truth).abs().mean((1, 2)), solid),
+            "hand_bins": 0.15 * masked_mean(torch.as_tensor(bins), solid),
+            "hand_mirrored": 2.5 * masked_mean(error[..., :2].mean((1, 2)), batch.solid & ~batch.right),
+            "hand_photos": 12 * (joint_errors[..., :2].mean(2) * (flat[:, None] & self.shared_joints)).mean(),
+            "hand_proportions": 3 * (disproportion * (flat & batch.right)).mean(),
+            "hand_normals": 0.7 * masked_mean(lean, solid),
+            "hand_edges": 100 * masked_mean(stretch, solid),
+            "hand_size": 2 * masked_mean(size_error.abs(), solid),
+            "hand_spreads": 0.1 * masked_mean(spreads, exact),
+            "hand_reach": 0.7 * masked_mean(reach, solid & batch.handles),
+            "hand_mm": 1000 * masked_mean(miss.mean(1), exact),
+        }
+
+
 class CompactLosses(nn.Module):
     """The network with its losses.
 
@@ -76,7 +141,6 @@ class CompactLosses(nn.Module):
     """
 
     faces: Tensor
-    shared_joints: Tensor
 
     def __init__(self, network: CompactNetwork, faces: Tensor, ablation: bool) -> None:
         super().__init__()
@@ -84,46 +148,7 @@ class CompactLosses(nn.Module):
         objects = len(network.grasp.templates)
         self.ablation = GraspStage(objects, replace(COMPACT_REFINER, attention_channels=0)) if ablation else None
         self.register_buffer("faces", faces, persistent=False)
-        # MediaPipe, which labels the photographs, puts the wrist and the knuckles elsewhere than MANO does.
-        joint = torch.arange(21)
-        self.register_buffer("shared_joints", (joint % 4 != 1) & (joint > 2), persistent=False)
-
-    def _hand_terms(self, rough: RoughHand, lixels: HandLixels, batch: HandBatch) -> Terms:
-        posed = batch.present & batch.right
-        solid, flat, tan = posed & batch.solid, posed & ~batch.solid, batch.tan[:, None, None]
-        true_joints, regressor = batch.points[:, :21], self.network.grasp.regressor
-        depth = true_joints[..., 2].mean(1)
-        truth = torch.cat([on_plane(batch.points), batch.points[..., 2:] / depth[:, None, None] - 1], 2) / tan
-        regressed = regressor @ lixels.points[:, 21:]
-        error = (lixels.points - truth).abs()
-        joint_errors = error[:, :21] + (regressed - truth[:, :21]).abs()
-        axes = zip(lixels.logits, self.network.hand.lixels.places(), truth.unbind(2), strict=True)
-        bins = sum(lixel_cross_entropy(logits[..., :21], places, true[:, :21]).mean(1) for logits, places, true in axes)
-        log_half_side = (depth * batch.tan).log()
-        at_true_size = unproject(lixels.points[:, 21:], log_half_side, batch.tan)
-        lean, stretch = mesh_losses(at_true_size, batch.points[:, 21:], self.faces)
-        joints = regressor @ rough.vertices
-        miss = length(_from_wrist(joints, joints) - _from_wrist(true_joints, true_joints))
-        size_error = lixels.log_half_side - log_half_side
-        reach_error = rough.reach - (batch.object_range / length(true_joints.mean(1))).log() / batch.tan
-        spreads = error_likelihood(miss + 0.002, rough.joint_error).mean(1) + error_likelihood(
-            size_error, rough.depth_error
-        )
-        reach = reach_error.abs() + 0.1 * error_likelihood(reach_error, rough.reach_error)
-        return {
-            "hand_present": 0.5 * smoothed_binary_entropy(rough.present, batch.present).mean(),
-            "hand_side": masked_mean(smoothed_binary_entropy(rough.right, batch.right), batch.present),
-            "hand_joints": 8 * masked_mean(joint_errors.mean((1, 2)), solid),
-            "hand_vertices": 12 * masked_mean(error[:, 21:].mean((1, 2)), solid),
-            "hand_bins": 0.15 * masked_mean(torch.as_tensor(bins), solid),
-            "hand_photos": 0.8 * masked_mean(joint_errors[..., :2].mean(2), flat[:, None] & self.shared_joints),
-            "hand_normals": 0.7 * masked_mean(lean, solid),
-            "hand_edges": 100 * masked_mean(stretch, solid),
-            "hand_size": 2 * masked_mean(size_error.abs(), solid),
-            "hand_spreads": 0.1 * masked_mean(spreads, solid),
-            "hand_reach": 0.7 * masked_mean(reach, solid & batch.handles),
-            "hand_mm": 1000 * masked_mean(miss.mean(1), solid),
-        }
+        self.hand_losses = HandLosses(network.grasp.regressor, faces)
 
     def _object_terms(self, rough: RoughObject, batch: ObjectBatch) -> Terms:
         stage = self.network.object
@@ -203,7 +228,7 @@ class CompactLosses(nn.Module):
     def hand(self, batch: HandBatch) -> tuple[Terms, RoughHand]:
         with mixed_precision(self.faces.device):
             rough, lixels = self.network.hand(batch.image, batch.tan)
-        return self._hand_terms(rough, lixels, batch), rough
+        return self.hand_losses(self.network.hand, rough, lixels, batch), rough
 
     def object(self, batch: ObjectBatch) -> tuple[Terms, RoughObject]:
         objects = len(self.network.grasp.templates)
@@ -234,8 +259,11 @@ def with_losses(
     network: CompactNetwork, hand: HandModel, templates: list[Template], library: Library, ablation: bool = False
 ) -> CompactLosses:
     """Give `network` its meshes and its losses, on the library's device. `templates` are the library's objects."""
+    set_meshes(network.grasp, hand, templates)
     model = CompactLosses(network, torch.tensor(hand.faces).long(), ablation)
-    for stage in [network.grasp] + ([] if model.ablation is None else [model.ablation]):
-        set_meshes(stage, hand, templates)
+    if model.ablation is not None:
+        set_meshes(model.ablation, hand, templates)
+    if network.hand.corrector is not None:
+        network.hand.corrector.spread[:] = torch.tensor(hand.joint_spread)
     network.object.patch_centres[:] = library.shapes.patch_centres[: len(templates)]
     return model.to(library.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]

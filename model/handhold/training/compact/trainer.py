@@ -1,7 +1,7 @@
 """Train all stages of the compact network together: pretrained encoders, learning rates, the step and previews."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import cv2
@@ -24,7 +24,7 @@ from handhold.training.optimizer import Muon
 
 # The hand's encoder has seen real skin, which the scenes could only make it forget.
 ENCODER_RATES = {"hand": 0.3, "locator": 0.5, "object": 0.6}
-_TABLES = re.compile(r"(lixels\.outputs\.\d|identity|position|candidates|mask\.1|cells\.2)(\.weight)?$")
+_TABLES = re.compile(r"(lixels\.outputs\.\d|identity|position|\.flesh|candidates|mask\.1|cells\.2)(\.weight)?$")
 EAGER_STEPS = 3  # before a CUDA graph is recorded: cuDNN must have chosen its kernels
 SIDE, COLUMNS = 224, 8  # of a preview: pixels of a tile, and tiles in a row
 
@@ -78,10 +78,12 @@ def optimizer_prefix(stage: str) -> str:
     return f"optimizer.{stage}."
 
 
-def make_optimizer(name: str, stage: nn.Module) -> Muon:
+def make_optimizer(name: str, stage: nn.Module, shares: Mapping[str, float] | None = None) -> Muon:
+    """`shares` gives some of the stage's parts, by name, their own share of the learning rate."""
+    of_parts = {"encoder": ENCODER_RATES.get(name, 1), **(shares or {})}
     named = {key: parameter for key, parameter in stage.named_parameters() if parameter.requires_grad}
-    shares = {parameter: ENCODER_RATES[name] if key.startswith("encoder.") else 1 for key, parameter in named.items()}
-    return Muon(shares, {parameter for key, parameter in named.items() if _TABLES.search(key)})
+    rates = {parameter: of_parts.get(key.split(".")[0], 1) for key, parameter in named.items()}
+    return Muon(rates, {parameter for key, parameter in named.items() if _TABLES.search(key)})
 
 
 class CompactTrainer(Trainer):

@@ -1,1 +1,1 @@
-"""Teach the model everyday photographs: pseudo-labels, the hand detector, the verifier, and calibration."""
+"""Teach the models everyday photographs: pseudo-labels, hands, held things, and calibration."""

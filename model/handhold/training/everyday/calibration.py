@@ -15,9 +15,7 @@ from scipy.special import expit
 from tqdm import tqdm
 
 from handhold.backends import open_backend
-from handhold.bundle.hand_model import HandModel
-from handhold.bundle.manifest import CONFIG_FILE, HAND_FILE, OBJECTS_FILE, Bundle
-from handhold.bundle.templates import load_templates
+from handhold.bundle.manifest import CONFIG_FILE, Bundle
 from handhold.cameras import assumed_intrinsics
 from handhold.markdown import markdown
 from handhold.options import MAX_HANDS_RANGE, Options
@@ -30,15 +28,16 @@ from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.render import render
 from handhold.training.everyday import names
-from handhold.training.everyday.labels import RENDER_CHUNK, RENDER_SIZE, LabelledPicture, labelled_scene, similarity
+from handhold.training.everyday.labels import RENDER_SIZE, LabelledPicture, labelled_scene, similarity
 
 RIDGE = 2.0  # on the weights of standardised evidence
 FALSE_HANDS, FALSE_NAMES = 0.03, 0.025  # the shares of photographs that the thresholds allow to have one
 LEAST_THRESHOLD = 0.2  # a chance; few held-out photographs may hold too few mistakes to set a higher one
 TILED_SIDE = 640  # pixels; a picture this long is searched in tiles
+RENDER_CHUNK = 8  # scenes that are rendered at once
 BINS = np.array([0, 0.2, 0.5, 0.8, 0.95, 1])  # of the reliability curves
 # Keeps every result, and still tells which of two on one hand is the better.
-_PERMISSIVE = Calibration(Logistic({"verifier": 0.5, "detector": 0.5}, 0, 0), Logistic({}, 0, 0))
+_PERMISSIVE = Calibration(Logistic({"verifier": 0.5, "detector": 0.5, "large_head": 0.5}, 0, 0), Logistic({}, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,8 @@ def _cases(photographs: Sequence[Path], library: Library) -> list[Case]:
 def _run(
     bundle: Bundle, calibration: Calibration, cases: list[Case], hints: Hints
 ) -> Iterator[tuple[Case, Picture, list[Estimate]]]:
-    templates, backend = load_templates(bundle.folder / OBJECTS_FILE), open_backend(bundle, "auto", "auto")
-    config = replace(load_config(bundle), calibration=calibration)
-    estimator = CompactEstimator(
-        HandModel.load(bundle.folder / HAND_FILE), list(templates.values()), config, 0, Finish.ROUGH
-    )
+    backend, config = open_backend(bundle, "auto", "auto"), replace(load_config(bundle), calibration=calibration)
+    estimator = CompactEstimator(bundle.hand, list(bundle.templates.values()), config, 0, Finish.ROUGH)
     for case in tqdm(cases, "calibration", mininterval=10):
         pixels = np.ascontiguousarray(case.picture.pixels)
         picture = Picture(pixels, assumed_intrinsics(pixels.shape[1], len(pixels)))

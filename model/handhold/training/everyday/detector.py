@@ -1,30 +1,49 @@
-"""Train the two networks that give hand maps, on collages: the teacher's head, and the served detector."""
+"""Train the two networks that give hand maps, on collages: the compact model's detector and the large one's."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.utils.data import DataLoader, IterableDataset
 
 from handhold.arrays import Floats
 from handhold.geometry.vectors import lengths
 from handhold.modeling.checkpoint import Progress
 from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, HAND_MAP_CHANNELS, TYPICAL_RADIUS
 from handhold.modeling.compact.detector import HandDetector
-from handhold.modeling.teacher import MAP_STRIDE, MASK_CELLS, PATCH, Backbone, TeacherHead
-from handhold.training.everyday.collages import Collages
-from handhold.training.everyday.labels import ARM, DOUBTFUL, FIRST_HAND, HELD, LabelledPicture, as_images
-from handhold.training.features import FeatureCache
+from handhold.modeling.large.config import CELLS, INPUT_SIZE, MAP_STRIDE, MASK_CELLS
+from handhold.modeling.large.heads import LargeDetector
+from handhold.pipeline.config import DetectionConfig
+from handhold.pipeline.detection import gather, read_votes
+from handhold.training.everyday.collages import CLOSE_UP, Collages
+from handhold.training.everyday.labels import (
+    ARM,
+    CORNER,
+    DOUBTFUL,
+    FIRST_HAND,
+    HELD,
+    NO_JOINTS,
+    HandLabel,
+    LabelledPicture,
+    as_images,
+)
+from handhold.training.everyday.photo_scenes import Mistakes
+from handhold.training.features import Tokenizer
 from handhold.training.loop import Schedule, fit
+from handhold.training.optimizer import batch_size
 
 FULL_WEIGHT_CELLS = 12  # a hand on more cells shares this weight among them, so small hands count as much as large
 LEAST_COVERED = 0.1  # of a cell; a hand that covers less of it gets no vote there
 MOST_DOUBTFUL = 0.2  # of a cell; with more, its score is not taught
 SPREAD = 0.6  # radii from a hand's centre over which the score falls: the cells near it vote best
-TEACHER_SIZE = 16 * PATCH
-BATCH = 24
+SPARED_CORES = 4  # that make no collages
+MINED, MOST_MINED = 0.22, 5  # the detector's least chance for a mistake to learn from; mistakes in a picture
+COARSEST_STRIDE = 32  # pixels; the detector's input must be a multiple of it
 DETECTOR_SIZES = (160, 160, DETECTOR_SIZE)  # of the collages: smaller ones show as many hands for less work
 FROZEN_STAGES = 2  # they hold most of the work, and what the trunk knows of real pixels
 TRUNK_RATE, HEAD_RATE = 0.08, 0.7  # shares of the learning rate; a higher one makes the trunk forget real people
@@ -68,34 +87,53 @@ def map_losses(maps: Tensor, targets: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _masks(picture: LabelledPicture) -> Tensor:
-    """The teacher's three masks, and then where they are known."""
-    cells = (TEACHER_SIZE // PATCH * MASK_CELLS,) * 2
+def _masks(picture: LabelledPicture) -> Floats:
+    """The large detector's three masks, and then where they are known."""
     masks = (picture.parts == ARM, picture.parts == HELD, picture.parts >= FIRST_HAND, picture.parts != DOUBTFUL)
-    return torch.tensor(np.stack([coverage(mask, cells) for mask in masks]))
+    return np.stack([coverage(mask, (CELLS * MASK_CELLS,) * 2) for mask in masks], dtype=np.float16)
 
 
-def train_teacher(backbone: Backbone, collages: Collages, samples: int, minutes: float, path: Path) -> TeacherHead:
-    """The head is saved as `path`. The features of `samples` collages lie beside it, and earlier runs' are reused."""
+class _Batches(IterableDataset[list[Floats]]):
+    """Pixels (B, S, S, 3) of collages of one of `sides`, their `map_targets`, and their `_masks`."""
 
-    def make(rng: np.random.Generator, count: int) -> dict[str, Tensor]:
-        pictures = [collages.scene(rng, TEACHER_SIZE) for _ in range(count)]
-        return {
-            "tokens": backbone(as_images([picture.pixels for picture in pictures])).half(),
-            "maps": torch.tensor(np.stack([map_targets(picture, MAP_STRIDE) for picture in pictures])),
-            "masks": torch.stack([_masks(picture) for picture in pictures]).half(),
-        }
+    def __init__(self, collages: Collages, sides: Sequence[int], stride: int, device: torch.device) -> None:
+        self._collages, self._sides, self._stride = collages, sides, stride
+        self.size, self._device = batch_size(device, 24, 96), device
 
-    def losses(rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = cache.draw(rng, BATCH)
-        maps, masks = head(batch["tokens"])
-        mask_loss = binary_cross_entropy_with_logits(masks, batch["masks"][:, :3], batch["masks"][:, 3:])
-        return map_losses(maps, batch["maps"]) | {"masks": 12 * mask_loss}
+    def __iter__(self) -> Iterator[list[Floats]]:
+        rng = np.random.default_rng(torch.initial_seed())  # each worker has its own
+        while True:
+            side = int(rng.choice(self._sides))
+            pictures = [self._collages.scene(rng, side) for _ in range(self.size)]
+            rows = [(picture.pixels, map_targets(picture, self._stride), _masks(picture)) for picture in pictures]
+            yield [np.stack(column) for column in zip(*rows, strict=True)]
 
-    cache = FeatureCache(path.with_name("features"), make, samples)
-    head = TeacherHead(cache.draw(np.random.default_rng(), 1)["tokens"].shape[1])
-    fit(head, losses, BATCH, dict.fromkeys(head.parameters(), 1.0), Schedule(minutes=minutes), path)
-    return head
+    def on_device(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """With images (B, 3, S, S) from 0 to 1. Beside a GPU, most of the cores make them."""
+        workers = max(1, cv2.getNumberOfCPUs() - SPARED_CORES) if self._device.type == "cuda" else 0
+        # As arrays they come through a pipe. Tensors would need more shared memory than a container has.
+        for arrays in DataLoader(self, None, num_workers=workers, collate_fn=list, worker_init_fn=_use_one_thread):
+            pixels, maps, masks = (torch.from_numpy(array).to(self._device) for array in arrays)
+            yield pixels.permute(0, 3, 1, 2) / 255, maps, masks.float()
+
+
+def _use_one_thread(_: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def train_large_detector(
+    head: LargeDetector, backbone: Tokenizer, collages: Collages, minutes: float, path: Path
+) -> Progress:
+    source = _Batches(collages, [INPUT_SIZE], MAP_STRIDE, next(head.parameters()).device)
+    batches = source.on_device()
+
+    def losses(_: np.random.Generator) -> dict[str, Tensor]:
+        images, targets, true_masks = next(batches)
+        maps, masks = head(backbone(images))
+        mask_loss = binary_cross_entropy_with_logits(masks, true_masks[:, :3], true_masks[:, 3:])
+        return map_losses(maps, targets) | {"masks": 12 * mask_loss}
+
+    return fit(head, losses, source.size, dict.fromkeys(head.parameters(), 1.0), Schedule(minutes=minutes), path)
 
 
 def _detector_rates(detector: HandDetector) -> dict[nn.Parameter, float]:
@@ -113,13 +151,30 @@ def _detector_rates(detector: HandDetector) -> dict[nn.Parameter, float]:
 
 
 def train_detector(detector: HandDetector, collages: Collages, minutes: float, path: Path) -> Progress:
-    device = next(detector.parameters()).device
+    source = _Batches(collages, DETECTOR_SIZES, DETECTOR_STRIDE, next(detector.parameters()).device)
+    batches = source.on_device()
 
-    def losses(rng: np.random.Generator) -> dict[str, Tensor]:
-        size = int(rng.choice(DETECTOR_SIZES))
-        pictures = [collages.scene(rng, size) for _ in range(BATCH)]
-        targets = torch.tensor(np.stack([map_targets(picture, DETECTOR_STRIDE) for picture in pictures]))
-        return map_losses(detector(as_images([picture.pixels for picture in pictures]).to(device)), targets.to(device))
+    def losses(_: np.random.Generator) -> dict[str, Tensor]:
+        images, targets, _masks = next(batches)
+        return map_losses(detector(images), targets)
 
     detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return fit(detector, losses, BATCH, _detector_rates(detector), Schedule(minutes=minutes), path)
+    return fit(detector, losses, source.size, _detector_rates(detector), Schedule(minutes=minutes), path)
+
+
+def mistakes_of(detector: HandDetector) -> Mistakes:
+    """What it takes for hands, at the two scales at which a picture is served. Some of it may be hands."""
+    device = next(detector.parameters()).device
+
+    @torch.no_grad()
+    def mistakes(picture: LabelledPicture) -> list[tuple[float, HandLabel]]:
+        if picture.hands and picture.hands[0].circle.radius > CLOSE_UP * picture.size.max():
+            return []
+        votes = []
+        for scale in np.array([1, 1 / DetectionConfig.tile_side]) * DETECTOR_SIZE / picture.size.max():
+            maps = detector(as_images([picture.scaled_pixels(scale, COARSEST_STRIDE)]).to(device))[0].cpu().numpy()
+            votes.append(read_votes(maps, DETECTOR_STRIDE, MINED, CORNER, 1 / scale))
+        found = gather(np.vstack(votes), MOST_MINED + len(picture.hands))
+        return [(float(expit(c.score)), HandLabel(c.circle, c.direction, NO_JOINTS, np.nan)) for c in found]
+
+    return mistakes

@@ -10,19 +10,21 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from handhold.arrays import Floats, Ints, Pixels
+from handhold.arrays import Floats, Pixels
 from handhold.cameras import assumed_intrinsics
+from handhold.geometry.skeleton import PARENTS
 from handhold.pipeline.crops import Circle, Picture, knuckle_direction
 from handhold.synthetic.scenes import parts as scene_parts
-from handhold.synthetic.scenes.chance import log_uniform
 from handhold.synthetic.scenes.layout import BARE, GRASP, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import on_plane
 from handhold.synthetic.scenes.render import Scenes, render
+from handhold.training.optimizer import batch_size
 
 BACKGROUND, DOUBTFUL, ARM, HELD, FIRST_HAND = range(5)  # what a pixel shows; hand i has FIRST_HAND + i
 FREE = 0.04  # the most of an area that may show a hand, for it to count as showing none
@@ -30,11 +32,10 @@ MIDDLE = 0.7  # radii each way: the square inside a circle
 CORNER = np.full(2, -0.5)  # a picture's top left corner, since pixels have their centres at whole numbers
 NO_JOINTS = np.full((21, 2), np.nan)
 RENDERS = "renders"  # the source of rendered scenes
-RENDER_SIZE, RENDER_CHUNK = 288, 8  # pixels; scenes rendered at once
+RENDER_SIZE = 288  # pixels
 VARIETY = 1024
 RENDER_MIX = (0.68, 0.06, 0.2, 0.06)  # grasps, reaching hands, bare hands, things alone
-KNOWN_WEIGHT = 0.2  # of a known object's grasps, beside 1 for the others, from which alone shapes are learnt
-WIDEST = 1.5  # times the usual field of view, so that the shape stage's wide crop is not mostly padding
+WIDEST = 1.5  # times the usual field of view
 LEAST_VISIBLE = 0.004  # share of a scene; a hand that shows less is doubtful
 
 
@@ -56,6 +57,11 @@ class HandLabel:
     def posed(self) -> bool:
         return bool(np.isfinite(self.joints).all())
 
+    @property
+    def bones(self) -> list[NDArray[np.int32]]:
+        """Their ends (2, 2), for drawing."""
+        return list(np.stack([self.joints, self.joints[list(PARENTS)]], 1).round().astype(np.int32))
+
     def upright(self, size: int, margin: float, turn: float = 0.0, mirrored: bool = False) -> Floats:
         """The similarity (2, 3) to a square crop of `margin` radii each way, in which the hand points down."""
         angle = np.arctan2(-self.direction[0] if mirrored else self.direction[0], self.direction[1])
@@ -72,16 +78,12 @@ class HandLabel:
 
 
 @dataclass(frozen=True)
-class SceneTruth:
-    """What a render knows beyond its pixels, in metres in the camera's frame. See `render.Scenes`."""
+class Teaching:
+    """What the large model makes of a photograph's N hands."""
 
-    tan: Floats  # (1,)
-    kind: Ints  # (1,)
-    joints: Floats  # (21, 3)
-    vertices: Floats  # (778, 3)
-    shape: Ints  # (1,) of the handled thing, whose pose follows
-    rotation: Floats  # (3, 3)
-    translation: Floats  # (3,)
+    points: Floats  # (N, 799, 3) the joints and then the vertices, in metres in the camera's frame
+    held: Floats  # (N,) the chance that each holds anything
+    outlines: Pixels  # (H, W) bit i is set within the outline of what hand i holds, hidden parts too
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class LabelledPicture:
     pixels: Pixels  # (H, W, 3)
     parts: Pixels  # (H, W)
     hands: list[HandLabel]
-    truth: SceneTruth | None = None  # of a render as it was rendered
+    teaching: Teaching | None = None  # of a photograph as it was labelled
 
     @property
     def size(self) -> Floats:
@@ -97,10 +99,8 @@ class LabelledPicture:
 
     @property
     def intrinsics(self) -> tuple[float, float, float, float]:
-        """A render's own, or those that serving would guess."""
-        height, width = self.parts.shape
-        fx, fy, cx, cy = assumed_intrinsics(width, height)
-        return (focal := width / 2 / float(self.truth.tan[0]), focal, cx, cy) if self.truth else (fx, fy, cx, cy)
+        """Those that serving would guess."""
+        return assumed_intrinsics(self.parts.shape[1], len(self.parts))
 
     def warped_pixels(self, matrix: Floats, width: int, height: int) -> Pixels:
         """Resampled as serving resamples: to a camera of unit intrinsics, `matrix` (2, 3) is just another camera's."""
@@ -134,7 +134,7 @@ class LabelledPicture:
     def save(self, path: Path) -> None:
         rows = [[*h.circle.centre, h.circle.radius, *h.direction, h.right, *h.joints.ravel()] for h in self.hands]
         arrays = {"pixels": self.pixels, "parts": self.parts, "hands": np.array(rows, np.float32).reshape(-1, 48)}
-        arrays |= vars(self.truth) if self.truth else {}
+        arrays |= vars(self.teaching) if self.teaching else {}
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path.with_suffix(".partial"))
         path.with_suffix(".partial").replace(path)
@@ -146,8 +146,8 @@ class LabelledPicture:
             HandLabel(Circle(row[:2], float(row[2])), row[3:5], row[6:].reshape(21, 2), float(row[5]))
             for row in arrays["hands"].astype(float)
         ]
-        truth = SceneTruth(*(arrays[field.name] for field in fields(SceneTruth))) if "tan" in arrays else None
-        return LabelledPicture(arrays["pixels"], arrays["parts"], hands, truth)
+        teaching = Teaching(*(arrays[field.name] for field in fields(Teaching))) if "held" in arrays else None
+        return LabelledPicture(arrays["pixels"], arrays["parts"], hands, teaching)
 
 
 def similarity(source: Floats, target: Floats, scale: float, angle: float = 0.0, mirrored: bool = False) -> Floats:
@@ -174,10 +174,8 @@ def labelled_scene(scene: Scenes) -> LabelledPicture:
     meanings[scene_parts.FIRST_THING] = HELD if scene.kind == GRASP else BACKGROUND
     joints = (on_plane(scene.joints) / scene.tan + 1) * scene.image.shape[-1] / 2 - 0.5
     hands = [HandLabel.of_joints(joints.cpu().numpy(), float(~scene.left))] if visible else []
-    known = scene.tan[None], scene.kind[None], scene.joints, scene.vertices
-    handled = scene.shape[:1], scene.rotation[0], scene.translation[0]
-    pixels, parts, *truth = (t.cpu().numpy() for t in (scene.image.permute(1, 2, 0), scene.labels[0], *known, *handled))
-    return LabelledPicture(pixels, meanings[parts], hands, SceneTruth(*truth))
+    pixels, parts = scene.image.permute(1, 2, 0).cpu().numpy(), scene.labels[0].cpu().numpy()
+    return LabelledPicture(pixels, meanings[parts], hands)
 
 
 def cache_renders(material: Path, count: int, folder: Path, device: torch.device) -> None:
@@ -187,15 +185,11 @@ def cache_renders(material: Path, count: int, folder: Path, device: torch.device
         return
     torch.manual_seed(paths.index(missing[0]))
     library = Library(material, device, min(VARIETY, 8 + count), paths.index(missing[0]))
-    weights = torch.where(library.grasps.shape < len(library.names), KNOWN_WEIGHT, 1.0)
-    for start in tqdm(range(0, len(missing), RENDER_CHUNK), "renders", mininterval=10):
-        grasps = library.grasps[torch.multinomial(weights, RENDER_CHUNK, replacement=True)]
-        layout, widening = (
-            lay_out(library, RENDER_CHUNK, RENDER_MIX, grasps),
-            log_uniform(1, WIDEST, (RENDER_CHUNK,), device),
-        )
-        scenes = render(library, replace(layout, tan=layout.tan * widening), RENDER_SIZE)
-        for row, path in enumerate(missing[start : start + RENDER_CHUNK]):
+    chunk = batch_size(device, 8)
+    for start in tqdm(range(0, len(missing), chunk), "renders", mininterval=10):
+        scenes = render(library, lay_out(library, chunk, RENDER_MIX, widest=WIDEST), RENDER_SIZE)
+        scenes = Scenes(*(tensor.cpu() for tensor in scenes.tensors()))
+        for row, path in enumerate(missing[start : start + chunk]):
             labelled_scene(scenes[row]).save(path)
 
 

@@ -13,8 +13,10 @@ from torch.nn.functional import cross_entropy
 
 from handhold.modeling.compact.config import OBJECT_SIZE
 from handhold.modeling.compact.object_stage import ObjectStage
+from handhold.synthetic.scenes.layout import lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.raster import cell_places
+from handhold.synthetic.scenes.render import render
 from handhold.training.augmentation import cut, log_uniform
 from handhold.training.compact.batches import ScenePool, object_batch
 from handhold.training.everyday.collages import Collages
@@ -41,11 +43,11 @@ def train_names(
     """Half of the `crops` are rendered objects, and half are parts of photographs, which are taken to show none."""
     encoder, pool, calls, none = (
         frozen(stage.encoder),
-        ScenePool(library, RENEWED, 4, MIX),
+        ScenePool(lambda: render(library, lay_out(library, RENEWED, MIX)), 4),
         count(1),
         len(library.names),
     )
-    change = nn.Linear(stage.SUMMARY, 1)
+    change = nn.Linear(stage.SUMMARY, 1, device=library.device)
 
     @torch.no_grad()
     def make(rng: np.random.Generator, size: int) -> Samples:
@@ -54,12 +56,12 @@ def train_names(
         scenes = pool.scenes[torch.tensor(rng.integers(len(pool.scenes.tan), size=size // 2))]
         rendered, real = object_batch(scenes, library), np.stack([_photographed(collages, rng) for _ in scenes.tan])
         whole = cell_places(OBJECT_SIZE, library.device).expand(len(real), -1, -1, -1)
-        images = torch.cat([rendered.image, cut(torch.tensor(real).permute(0, 3, 1, 2), whole)])
+        images = torch.cat([rendered.image, cut(torch.tensor(real, device=library.device).permute(0, 3, 1, 2), whole)])
         names = torch.cat([rendered.name, torch.full_like(rendered.name, none)])
         return {"pooled": stage.pooled(encoder(images.to(encoder.mean))[1].float()), "name": names}
 
     def losses(rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = cache.draw(rng, BATCH)
+        batch = {name: values.to(library.device) for name, values in cache.draw(rng, BATCH).items()}
         logits = stage.names(batch["pooled"]).detach() + nn.functional.pad(change(batch["pooled"]), (none, 0))
         return {"name": cross_entropy(logits, batch["name"].long())}
 

@@ -1,201 +1,218 @@
-"""Train the stages for things without a name. Renders teach the whole solid; photographs teach its outline."""
+"""Train the networks for things without a name. Renders teach the whole solid; photographs teach its outline."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
-import trimesh
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, grid_sample, interpolate, max_pool2d, normalize
 
 from handhold.arrays import Floats
 from handhold.bundle.hand_model import HandModel
 from handhold.modeling.checkpoint import Progress
-from handhold.modeling.compact.config import SHAPE_CELLS, SHAPE_MARGIN, SHAPE_SIZE
+from handhold.modeling.compact.config import SHAPE_CELLS, SHAPE_MARGIN
 from handhold.modeling.compact.grasp_stage import NEIGHBOURS
 from handhold.modeling.compact.shape_stage import Grip, ShapeStage, SurfaceStage
+from handhold.modeling.large.config import INPUT_SIZE
+from handhold.modeling.large.heads import LargeShapeHead
 from handhold.modeling.layers.graph import neighbour_table, sum_neighbours
+from handhold.modeling.layers.rotations import from_small_turn
 from handhold.pipeline.config import ShapeConfig
-from handhold.pipeline.crops import Circle, Picture, View, knuckle_direction
+from handhold.pipeline.crops import View
 from handhold.pipeline.shape import rough_surface
-from handhold.synthetic.scenes.shapes import Shapes
-from handhold.training.augmentation import LEAST_HAND_RADIUS, recoloured
-from handhold.training.everyday.collages import Pool
-from handhold.training.everyday.hand_crops import Aim, HandCrop, Mask
-from handhold.training.everyday.held_labels import HandPool, HandSource, HeldLabel, read_held
-from handhold.training.everyday.labels import ARM, FIRST_HAND, HELD, as_images
-from handhold.training.features import FeatureCache, Samples, depthwise_in_float32
+from handhold.synthetic.scenes import parts
+from handhold.synthetic.scenes.chance import chance, uniform
+from handhold.synthetic.scenes.layout import BARE, GRASP
+from handhold.synthetic.scenes.library import Library
+from handhold.synthetic.scenes.render import Scenes
+from handhold.synthetic.scenes.shapes import Shapes, is_for_testing
+from handhold.training.augmentation import cut, to_crop, view_grid
+from handhold.training.compact.batches import LEAST_VISIBLE, Aims, draw
+from handhold.training.everyday.examples import Examples, Photographs
+from handhold.training.features import FeatureCache, Samples, Tokenizer, depthwise_in_float32
 from handhold.training.loop import Schedule, fit
 from handhold.training.losses import Terms, dice_loss, length, masked_mean, smoothed_binary_entropy
-from handhold.training.optimizer import mixed_precision
+from handhold.training.optimizer import batch_size, mixed_precision
 
-BATCH, SURFACE_BATCH = 24, 12
-MIX = {"grasp": 0.45, "reach": 0.04, "rendered empty": 0.08, "holding": 0.14, "empty": 0.16, "other": 0.13}
+MIX = (0.72, 0.08, 0.2)  # of the renders: grasps, reaching hands and bare ones
+WIDEST = 2.3  # times the usual field of view, or the wide crop would be mostly padding
+PHOTOGRAPH_SHARE = 0.28
 TRUNK_RATE = 0.1  # of the learning rate; more would cost what the trunk knows of real things
 SURFACE_POINTS, CHAMFER_POINTS = 6000, 500  # that stand for a true surface: in its maps, and in the refinement's loss
 LEAST_THICKNESS = 0.04  # crop coordinates, about 8 mm: a cell at the rim holds too few points to measure
-TRUSTED = 0.55  # the teacher's chance of a held thing, from which its mask is learnt
-UNSEEN_WEIGHT = 0.15  # of "no thing" behind the hand and outside a photograph: nobody knows, but it is likely
+TRUSTED = 0.55  # the teacher's chance of a held thing, from which its outline is learnt
+UNSEEN_SHARE = 0.0015  # of a scene; whether a thing that shows less is held cannot be told
 DOUBTFUL = (0.25, 0.7)  # the teacher's chances of a held thing that decide no threshold
 THRESHOLDS = (0.5, 0.6, 0.7)  # that are tried. None is under even odds: a false thing is worse than a missed one
 CONTACT = 0.006  # metres from the true surface's points within which a vertex of the hand touches it
-WRONG_SIDE_SHARE, NEW_BACKGROUND_SHARE, CUT_OFF_SHARE = 0.2, 0.6, 0.3
-JOINT_NOISE = 0.025  # crop coordinates, at most; the hand stage errs more on photographs than on renders
+WRONG_SIDE_SHARE = 0.2
+JOINT_NOISE, HAND_TURN = 0.035, 0.3  # at most, in crop coordinates and radians: the hand stage's errors on photographs
 
 
-@dataclass(frozen=True)
-class ShapeExample:
-    crop: HandCrop
-    label: HeldLabel
-    joints: Floats  # (21, 3) in crop coordinates
-    # (5, 48, 48): the outline and where it is known; the middle's z, the log thickness, and where those are known.
-    maps: Floats
-    surface: Floats | None  # (N, 3) a rendered thing's points in the picture's camera
+class ShapeBatch(NamedTuple):
+    image: Tensor
+    tan: Tensor
+    view: Tensor  # (B, 3, 3) from the scene's camera to the crop's
+    joints: Tensor  # (B, 21, 3) in crop coordinates, with errors like the hand stage's
+    held: Tensor  # (B,) a chance, or NaN
+    outline: Tensor  # (B, 48, 48)
+    outlined: Tensor  # (B,) it is known
+    solid: Tensor  # (B, 3, 48, 48): the middle's z, the log thickness, and where those are known
+    surface: Tensor  # (B, N, 3) a rendered thing's points, in metres in the crop's frame
 
 
-def _solid_maps(points: Floats) -> Floats:
-    """The maps of `ShapeExample` for a surface's points (N, 3) in crop coordinates. Depths have half the cells."""
-    cells, half = np.floor((points[:, :2] + 1) * SHAPE_CELLS / 2).astype(int), SHAPE_CELLS // 2
-    seen = ((cells >= 0) & (cells < SHAPE_CELLS)).all(1)
-    (columns, rows), depths = cells[seen].T, points[seen, 2]
-    dots = np.zeros((SHAPE_CELLS, SHAPE_CELLS), np.uint8)
-    dots[rows, columns] = 1
-    outline = cv2.morphologyEx(dots, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-    near, far, flat = np.full(half**2, np.inf), np.full(half**2, -np.inf), rows // 2 * half + columns // 2
-    np.minimum.at(near, flat, depths)
-    np.maximum.at(far, flat, depths)
-    known = np.isfinite(near)
-    near[~known] = far[~known] = 0
-    coarse = np.stack([(near + far) / 2, np.log((far - near).clip(LEAST_THICKNESS)), known]).reshape(3, half, half)
-    middle, thickness, measured = coarse.repeat(2, 1).repeat(2, 2)
-    return np.stack([outline, np.ones_like(outline), middle, thickness, measured * outline])
+def _surface_points(shapes: Shapes) -> Tensor:
+    """Points (shapes, `SURFACE_POINTS`, 3), spread evenly."""
+    sampled = []
+    for vertices, faces in zip(shapes.vertices, shapes.faces, strict=True):
+        a, b, c = (corners := vertices[faces]).unbind(1)
+        chosen = corners[draw(1e6 * length(torch.linalg.cross(b - a, c - a)) * (faces.sum(1) > 0), SURFACE_POINTS)]
+        sampled.append((normalize(torch.empty_like(chosen[..., :1]).exponential_(), 1, 1) * chosen).sum(1))
+    return torch.stack(sampled)
 
 
-def _outline_maps(crop: HandCrop, mask: Floats) -> tuple[Floats, Mask]:
-    """The maps for a teacher's `mask` (S, S) of what shows, and the outline: its hull, as fingers hide parts."""
-    hull = np.zeros(mask.shape, np.uint8)
-    cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero((mask > 0.5).astype(np.uint8))), (1,))
-    seen = crop.mask(crop.source.parts < FIRST_HAND) | (hull > 0)
-    known = np.where(seen, 1, UNSEEN_WEIGHT)
-    maps = np.zeros((5, SHAPE_CELLS, SHAPE_CELLS))
-    for row, full in enumerate([np.maximum(mask, 0.9 * hull), known]):
-        maps[row] = cv2.resize(full.astype(np.float32), maps.shape[1:], interpolation=cv2.INTER_AREA)
-    return maps, cv2.dilate(hull, np.ones((5, 5), np.uint8)) > 0
+def _solid_maps(points: Tensor) -> tuple[Tensor, Tensor]:
+    """`outline` and `solid` for a surface's points (B, N, 3) in crop coordinates. Depths have half the cells."""
+
+    def highest(values: Tensor, cells: int) -> Tensor:
+        """In each cell, and −∞ in an empty one. Points outside the crop fall into a rim that is cut away."""
+        column, row = (((points[..., :2] + 1) * cells / 2).floor().clamp(-1, cells) + 1).long().unbind(2)
+        maps = points.new_full((len(points), (cells + 2) ** 2), -torch.inf)
+        maps.scatter_reduce_(1, row * (cells + 2) + column, values, "amax")
+        return maps.view(-1, 1, cells + 2, cells + 2)[..., 1:-1, 1:-1]
+
+    dots = highest(points[..., 2], SHAPE_CELLS).isfinite().float()
+    outline = -max_pool2d(-max_pool2d(dots, 3, 1, 1), 3, 1, 1)
+    far, near = highest(points[..., 2], SHAPE_CELLS // 2), -highest(-points[..., 2], SHAPE_CELLS // 2)
+    solid = torch.cat([(near + far) / 2, (far - near).clamp(min=LEAST_THICKNESS).log(), torch.ones_like(far)], 1)
+    return outline[:, 0], interpolate(torch.where(far.isfinite(), solid, 0), scale_factor=2) * outline
 
 
-class ShapeExamples:
-    """`labels` is the folder of `label_held`, and `shapes` are those that the renders show."""
+class ShapeBatches:
+    """Of crops of `side` pixels. No render shows a hand with a shape that `is_for_testing`."""
 
-    def __init__(self, hands: Sequence[HandSource], labels: Path, shapes: Shapes, backgrounds: Pool) -> None:
-        self.hands, self._labels, self._shapes, self._backgrounds = hands, labels, shapes, backgrounds
-        self._points = cache(self._sample_surface)
+    def __init__(self, library: Library, photographs: Photographs, side: int) -> None:
+        learnt = [not is_for_testing(shape, len(library.names)) for shape in library.grasps.shape.tolist()]
+        grasps = library.grasps[torch.tensor(learnt, device=library.device)]
+        self._examples = Examples(library, photographs, MIX, grasps, WIDEST)
+        self._points, self._side = _surface_points(library.shapes), side
+        hands = photographs.hands
+        holds, empty = hands.held > TRUSTED, hands.held <= TRUSTED  # neither, if it is NaN
+        # Holding and empty hands count alike, however many there are of each.
+        self._weights = normalize(hands.weights * holds, 1, 0) + normalize(hands.weights * empty, 1, 0)
 
-    def _sample_surface(self, shape: int) -> Floats:
-        mesh = trimesh.Trimesh(self._shapes.vertices[shape].numpy(), self._shapes.faces[shape].numpy(), process=False)
-        return np.asarray(trimesh.sample.sample_surface(mesh, SURFACE_POINTS, seed=0)[0])
+    def crops(self, scenes: Scenes, held: Tensor, aims: Aims, error: float = 1.0) -> ShapeBatch:
+        (view, tan), count, device = aims.views(SHAPE_MARGIN), len(held), held.device
+        joints, rendered = scenes.joints @ view.mT, (scenes.kind == GRASP)[:, None, None]
+        depth = joints[..., 2].mean(1)
+        surface = (self._points[scenes.shape[:, 0]] @ scenes.rotation[:, 0].mT + scenes.translation[:, :1]) @ view.mT
+        outline, solid = _solid_maps(to_crop(torch.where(rendered, surface, joints[:, :1]), depth, tan))
+        grid = view_grid(view, tan, scenes.tan, SHAPE_CELLS)
+        drawn = grid_sample(scenes.labels[:, 1:] / 255, grid, align_corners=False)[:, 0]
+        outlined = (scenes.kind == GRASP) | ((scenes.kind > BARE) & (held > TRUSTED) & (drawn.amax((1, 2)) > 0.5))
+        places, error_size = to_crop(joints, depth, tan), error * uniform(0, 1, (count, 1, 1), device)
+        middle, turn = places.mean(1, keepdim=True), torch.randn(count, 3, device=device) * error_size[:, 0]
+        turn[:, 2] /= 4  # a turn about the line of sight is easy to see
+        places = (places - middle) @ from_small_turn(HAND_TURN * turn) + middle
+        places += JOINT_NOISE * error_size * torch.randn_like(places)
+        places[..., 2] *= torch.where(aims.mirrored == scenes.left, 1, -1)[
+            :, None
+        ]  # it is always given as a right hand
+        image = cut(scenes.image, view_grid(view, tan, scenes.tan, self._side))
+        targets = torch.where(rendered, outline, drawn), outlined, solid * rendered[..., None], surface
+        return ShapeBatch(image, tan, view, places, held, *targets)
 
-    def example(self, hand: HandSource, rng: Generator | None = None) -> ShapeExample:
-        """Without `rng`, just as serving would crop it."""
-        picture, label = hand.load()[0], read_held(hand, self._labels)
-        places = Picture(picture.pixels, picture.intrinsics).project(label.joints)
-        around, least = Circle.around(places), LEAST_HAND_RADIUS * picture.intrinsics[0] / label.joints[:, 2].mean()
-        aim, left = Aim(Circle(around.centre, max(around.radius, float(least))), knuckle_direction(places)), label.left
-        if rng:
-            aim, left = aim.jittered(rng, 0.1, 0.4), left != (rng.random() < WRONG_SIDE_SHARE)
-        crop = HandCrop(picture, aim, SHAPE_MARGIN, left, SHAPE_SIZE)
-        maps: Floats = np.zeros((5, SHAPE_CELLS, SHAPE_CELLS))
-        surface = None
-        kept = crop.mask((picture.parts >= ARM) & ((picture.parts != HELD) | bool(picture.truth)))
-        if (truth := picture.truth) and hand.kind != "rendered empty":
-            surface = self._points(int(truth.shape[0])) @ truth.rotation.T + truth.translation
-            solid = _solid_maps(crop.view.to_crop(surface, crop.view.depth_of(truth.joints)))
-            if hand.kind == "grasp":
-                maps = solid
-            else:  # a thing that the hand only reaches for stays in the picture, and is not held
-                kept |= cv2.resize(solid[0], (SHAPE_SIZE, SHAPE_SIZE)) > 0.5
-        elif label.mask is not None and label.view and label.held > TRUSTED:
-            mask = crop.resampled(label.mask, label.view) / 255
-            if mask.max() > 0.5:
-                maps, outline = _outline_maps(crop, mask)
-                kept |= outline
-        joints = crop.view.to_crop(label.joints, crop.view.depth_of(label.joints))
-        if rng:
-            joints += rng.normal(0, JOINT_NOISE * rng.random(), joints.shape)
-            if hand.kind != "other" and rng.random() < NEW_BACKGROUND_SHARE:
-                crop.pixels = recoloured(rng, crop.pixels, 0.5)
-                crop.show_through(rng, kept, self._backgrounds)
-            if rng.random() < CUT_OFF_SHARE:
-                crop.cut_off(rng, int(rng.integers(1, 4)), (0.4, 1.0))
-            crop.photograph(rng)
-        return ShapeExample(crop, label, joints, maps, surface)
+    def grasps(self, count: int) -> tuple[ShapeBatch, Scenes]:
+        """Rendered ones, mirrored the right way."""
+        pool = self._examples.renders(count)
+        scenes = pool[draw(((pool.kind == GRASP) & (pool.visible > LEAST_VISIBLE).all(1)).float(), count)]
+        aims = Aims.at(scenes.joints, scenes.left).jittered(0.08, 0.3)
+        return self.crops(self._examples.varied(scenes, None), torch.ones_like(scenes.tan), aims, error=0.6), scenes
 
-
-def _stacked(arrays: Sequence[Floats | float], device: torch.device) -> Tensor:
-    return torch.tensor(np.array(arrays), dtype=torch.float32, device=device)
-
-
-def _inputs(batch: Sequence[ShapeExample], device: torch.device) -> tuple[Tensor, Tensor]:
-    return as_images([one.crop.pixels for one in batch]).to(device), _stacked([one.joints for one in batch], device)
-
-
-def _learnt_parameters(stage: ShapeStage) -> dict[nn.Parameter, float]:
-    """Of the trunk, only the later half's 1×1 convolutions: the rest is dear to train, and general already."""
-    trunk = [w for w in stage.stages[2:].parameters() if w.shape[2:] == (1, 1)]
-    head = [weights for name, weights in stage.named_parameters() if not name.startswith("stages.")]
-    return dict.fromkeys(trunk, TRUNK_RATE) | dict.fromkeys(head, 1.0)
+    def __call__(self, count: int) -> ShapeBatch:
+        photographed = round(PHOTOGRAPH_SHARE * count)
+        pool, hands = self._examples.renders(count - photographed), self._examples.photographs.hands
+        seen = (pool.visible[:, 0] > LEAST_VISIBLE) & ((pool.kind != GRASP) | (pool.visible[:, 1] > UNSEEN_SHARE))
+        renders, rows = pool[draw(seen.float(), count - photographed)], draw(self._weights, photographed)
+        photos, held = hands.scenes[rows], hands.held[rows].nan_to_num()
+        # A new background must spare a held thing, or the whole picture while nobody knows where that is.
+        outline, may_hold = photos.labels[:, 1] > 64, (held > DOUBTFUL[0])[:, None, None]
+        spared = may_hold & (outline | ~outline.any(1, keepdim=True).any(2, keepdim=True))
+        part = torch.where((photos.labels[:, 0] == parts.FIRST_THING) & ~may_hold, parts.NOTHING, photos.labels[:, 0])
+        part = torch.where(spared & (part == parts.NOTHING), parts.FIRST_THING, part)
+        scenes = Scenes.join([renders, replace(photos, labels=torch.stack([part, photos.labels[:, 1]], 1))])
+        wrong = chance(WRONG_SIDE_SHARE, (count,), held.device)
+        aims = Aims.at(scenes.joints, scenes.left ^ wrong).jittered(0.1, 0.35)
+        return self.crops(self._examples.varied(scenes, None), torch.cat([(renders.kind == GRASP).float(), held]), aims)
 
 
-def train_shape_stage(stage: ShapeStage, examples: ShapeExamples, schedule: Schedule, path: Path) -> Progress:
-    pool, rates, device = HandPool(examples.hands, MIX), _learnt_parameters(stage), stage.mean.device
-    stage.stages.requires_grad_(False)
-    depthwise_in_float32(stage.stages[2:], stage.decoder)
+def _terms(held: Tensor, maps: Tensor, batch: ShapeBatch) -> Terms:
+    middle, thickness, measured = batch.solid.unbind(1)
+    entropy = binary_cross_entropy_with_logits(maps[:, 0], batch.outline, reduction="none").mean((1, 2))
+    shares = measured / (measured.sum((1, 2), keepdim=True) + 4)  # a small thing counts as much as a large one
+    depth_errors = 5 * (maps[:, 1] - middle).abs() + 0.7 * (maps[:, 2] - thickness).abs()
+    return {
+        "outline": masked_mean(6 * entropy + 1.5 * dice_loss(maps[:, 0].sigmoid(), batch.outline), batch.outlined),
+        "solid": (depth_errors * shares).sum() / (shares.sum() + 1e-6),
+        "held": smoothed_binary_entropy(held, batch.held).mean(),
+    }
 
-    def losses(rng: Generator) -> Terms:
-        batch = [examples.example(pool.draw(rng), rng) for _ in range(BATCH)]
+
+def _fit(
+    network: nn.Module,
+    run: Callable[[ShapeBatch], tuple[Tensor, Tensor]],
+    rates: dict[nn.Parameter, float],
+    batches: ShapeBatches,
+    schedule: Schedule,
+    path: Path,
+) -> Progress:
+    device = next(iter(rates)).device
+    size = batch_size(device, 24, 192)
+
+    def losses(_: Generator) -> Terms:
+        with torch.autocast(device.type, enabled=False):
+            batch = batches(size)
+        return _terms(*run(batch), batch)
+
+    return fit(network, losses, size, rates, schedule, path)
+
+
+def train_shape_stage(stage: ShapeStage, batches: ShapeBatches, schedule: Schedule, path: Path) -> Progress:
+    """Of the trunk, only the later half's 1×1 convolutions learn: the rest is dear to train, and general already."""
+
+    def run(batch: ShapeBatch) -> tuple[Tensor, Tensor]:
         stage.stages.eval()  # its norms keep ImageNet's statistics
-        rough = stage(*_inputs(batch, device))
-        outline, known, middle, thickness, measured = _stacked([one.maps for one in batch], device).unbind(1)
-        entropy = binary_cross_entropy_with_logits(rough.maps[:, 0], outline, known, reduction="sum")
-        shares = measured / (measured.sum((1, 2), keepdim=True) + 4)  # a small thing counts as much as a large one
-        depth_errors = 5 * (rough.maps[:, 1] - middle).abs() + 0.7 * (rough.maps[:, 2] - thickness).abs()
-        dice = dice_loss(rough.maps[:, 0].sigmoid() * known, outline * known)
-        return {
-            "outline": 6 * entropy / (known.sum() + 1) + 1.5 * masked_mean(dice, known.amax((1, 2)) > 0),
-            "solid": (depth_errors * shares).sum() / (shares.sum() + 1e-6),
-            "held": smoothed_binary_entropy(rough.held, _stacked([one.label.held for one in batch], device)).mean(),
-        }
+        rough = stage(batch.image, batch.joints)
+        return rough.held, rough.maps
 
-    return fit(stage.to(memory_format=torch.channels_last), losses, BATCH, rates, schedule, path)  # type: ignore[call-overload]
+    trunk = [weights for weights in stage.stages[2:].parameters() if weights.shape[2:] == (1, 1)]
+    head = [weights for name, weights in stage.named_parameters() if not name.startswith("stages.")]
+    stage.to(memory_format=torch.channels_last).stages.requires_grad_(False)  # type: ignore[call-overload]
+    depthwise_in_float32(stage.stages[2:], stage.decoder)
+    return _fit(stage, run, dict.fromkeys(trunk, TRUNK_RATE) | dict.fromkeys(head, 1.0), batches, schedule, path)
+
+
+def train_large_shape(
+    head: LargeShapeHead, backbone: Tokenizer, library: Library, photos: Photographs, schedule: Schedule, path: Path
+) -> Progress:
+    batches, rates = ShapeBatches(library, photos, INPUT_SIZE), dict.fromkeys(head.parameters(), 1.0)
+    return _fit(head, lambda batch: head(backbone(batch.image)), rates, batches, schedule, path)
 
 
 @torch.no_grad()
-def choose_held_chance(stage: ShapeStage, examples: ShapeExamples) -> float:
-    """The threshold that errs least on `examples`, which are held out, where their labels are not in doubt."""
-    plain = (examples.example(hand) for hand in examples.hands)
-    rows = [
-        (stage(*_inputs([one], stage.mean.device)).held.sigmoid().item(), one.label.held > 0.5)
-        for one in plain
-        if not DOUBTFUL[0] < one.label.held < DOUBTFUL[1]
-    ]
-    mistakes = [sum((chance >= threshold) != holds for chance, holds in rows) for threshold in THRESHOLDS]
-    return THRESHOLDS[int(np.argmin(mistakes))]
-
-
-def _grip(example: ShapeExample, maps: Floats, spread: Floats) -> dict[str, Floats]:
-    """The refinement's inputs and truth in the crop's frame. The rough hand is the true mesh, bent to rough joints."""
-    view: View = example.crop.view
-    truth, depth = example.crop.source.truth, view.depth_of(example.label.joints)
-    assert truth and example.surface is not None
-    to_crop = view.rotation.T * depth / view.depth_of(truth.joints)  # one picture cannot tell the scale
-    hand, bend = truth.vertices @ to_crop, example.label.joints @ view.rotation.T - truth.joints @ to_crop
-    surface, centre = rough_surface(maps, view, depth, ShapeConfig())
-    inputs = {"hand": hand + spread @ bend, "surface": surface, "centre": centre, "tan": np.array(view.tan)}
-    return inputs | {"true_hand": hand, "true_surface": example.surface[: 4 * CHAMFER_POINTS] @ to_crop}
+def choose_held_chance(stage: ShapeStage, batches: ShapeBatches, scenes: Scenes, held: Tensor) -> float:
+    """The threshold that errs least on `scenes`, which are held out, where their labels `held` are not in doubt."""
+    chances = []
+    for rows in torch.arange(len(held), device=held.device).split(batch_size(held.device, 8)):
+        some = scenes[rows]
+        batch = batches.crops(some, held[rows], Aims.at(some.joints, some.left), error=0)
+        chances.append(stage(batch.image, batch.joints).held.sigmoid())
+    clear = (held < DOUBTFUL[0]) | (held > DOUBTFUL[1])
+    return min(THRESHOLDS, key=lambda least: int((((torch.cat(chances) >= least) != (held > 0.5)) & clear).sum()))
 
 
 def _nearest(points: Tensor, others: Tensor) -> Tensor:
@@ -205,34 +222,45 @@ def _nearest(points: Tensor, others: Tensor) -> Tensor:
     return length(points - others.take_along_dim(rows[..., None], 1))
 
 
+@torch.no_grad()
+def _grips(stage: ShapeStage, batches: ShapeBatches, spread: Tensor, count: int) -> Samples:
+    """The refinement's inputs and truth in the crop's frame. The rough hand is the true mesh, bent to rough joints."""
+    batch, scenes = batches.grasps(count)
+    with mixed_precision(spread.device):
+        rough = stage.eval()(batch.image, batch.joints)
+    joints, hand = scenes.joints @ batch.view.mT, scenes.vertices @ batch.view.mT
+    rows: list[tuple[Floats, ...]] = []
+    given = (batch.view, batch.tan, joints[..., 2].mean(1), batch.joints, rough.maps)
+    for rotation, tan, depth, places, maps in zip(*(tensor.cpu().numpy() for tensor in given), strict=True):
+        view = View(rotation, float(tan))
+        rows.append((view.from_crop(places, depth), *rough_surface(maps, view, depth, ShapeConfig())))
+    rough_joints, surface, centre = (torch.tensor(np.stack(column)).to(hand) for column in zip(*rows, strict=True))
+    inputs = hand + spread @ (rough_joints - joints), surface, centre, batch.tan, rough.features, rough.summary
+    touching = _nearest(hand, batch.surface[:, : 4 * CHAMFER_POINTS]) < CONTACT
+    truth = {"true_hand": hand, "true_surface": batch.surface[:, :CHAMFER_POINTS], "touching": touching}
+    return Grip(*inputs)._asdict() | truth
+
+
 def train_surface_stage(
     surface: SurfaceStage,
     stage: ShapeStage,
     hand: HandModel,
-    examples: ShapeExamples,
+    batches: ShapeBatches,
     samples: int,
     schedule: Schedule,
     folder: Path,
 ) -> Progress:
     """`folder` keeps what `stage` makes of `samples` rendered grasps, and the checkpoint."""
-    pool, device, spread = HandPool(examples.hands, {"grasp": 1}), stage.mean.device, hand.joint_spread
+    device = stage.mean.device
     surface.hand_neighbours[0] = neighbour_table(torch.tensor(hand.faces).long(), 778, NEIGHBOURS)
-    neighbours = surface.surface_neighbours.long()
-    counts = (neighbours < neighbours.shape[1]).sum(2, keepdim=True)
-
-    @torch.no_grad()
-    def make(rng: Generator, count: int) -> Samples:
-        batch = [examples.example(pool.draw(rng), rng) for _ in range(count)]
-        with mixed_precision(device):
-            rough = stage.eval()(*_inputs(batch, device))
-        grips = [_grip(one, maps, spread) for one, maps in zip(batch, rough.maps.cpu().numpy(), strict=True)]
-        made = {name: _stacked([grip[name] for grip in grips], device) for name in grips[0]}
-        touching = _nearest(made["true_hand"], made["true_surface"]) < CONTACT
-        made["true_surface"] = made["true_surface"][:, :CHAMFER_POINTS]
-        return made | {"touching": touching, "features": rough.features.half(), "summary": rough.summary.half()}
+    neighbours, size = surface.surface_neighbours.long(), batch_size(device, 12, 64)
+    counts, spread = (
+        (neighbours < neighbours.shape[1]).sum(2, keepdim=True),
+        torch.tensor(hand.joint_spread).to(stage.mean),
+    )
 
     def losses(rng: Generator) -> Terms:
-        batch = {name: values.to(device) for name, values in grips.draw(rng, SURFACE_BATCH).items()}
+        batch = {name: values.to(device) for name, values in grips.draw(rng, size).items()}
         vertices, points = surface(Grip(*(batch[name] for name in Grip._fields)))
         true_points, touching = batch["true_surface"], batch["touching"][:, ::2] > 0
         chamfer = (_nearest(points[:, ::3], true_points).mean() + _nearest(true_points, points).mean()) / 2
@@ -248,5 +276,6 @@ def train_surface_stage(
             "surface_mm": 1000 * chamfer,
         }
 
-    grips, rates = FeatureCache(folder / "features", make, samples), dict.fromkeys(surface.parameters(), 1.0)
-    return fit(surface, losses, SURFACE_BATCH, rates, schedule, folder / "surface.safetensors")
+    grips = FeatureCache(folder / "features", lambda _, count: _grips(stage, batches, spread, count), samples, device)
+    rates = dict.fromkeys(surface.parameters(), 1.0)
+    return fit(surface, losses, size, rates, schedule, folder / "surface.safetensors")

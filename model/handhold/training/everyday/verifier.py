@@ -1,7 +1,6 @@
 """Train the verifier's head on crops of hands, and of what the detector mistakes for hands."""
 
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -9,52 +8,38 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from safetensors.torch import load_file
-from scipy.special import expit
 from torch import Tensor
 from tqdm import tqdm
 
 from handhold.modeling import checkpoint
 from handhold.modeling.checkpoint import Progress
-from handhold.modeling.compact.config import DETECTOR_SIZE, DETECTOR_STRIDE, VERIFIER_MARGIN, VERIFIER_SIZE
+from handhold.modeling.compact.config import VERIFIER_MARGIN, VERIFIER_SIZE
 from handhold.modeling.compact.detector import HandDetector
 from handhold.modeling.compact.verifier import HandVerifier
-from handhold.pipeline.config import DetectionConfig
 from handhold.pipeline.crops import Circle
-from handhold.pipeline.detection import Candidate, gather, read_votes
 from handhold.training.augmentation import degraded, log_uniform, recoloured
 from handhold.training.everyday.collages import Collages
-from handhold.training.everyday.labels import ARM, CORNER, NO_JOINTS, HandLabel, LabelledPicture, as_images
+from handhold.training.everyday.detector import mistakes_of
+from handhold.training.everyday.labels import ARM, NO_JOINTS, HandLabel, LabelledPicture, as_images
 from handhold.training.features import FeatureCache, Samples, frozen
 from handhold.training.loop import Schedule, fit
 from handhold.training.losses import masked_mean, smoothed_binary_entropy
-from handhold.training.optimizer import mixed_precision
 
 BATCH = 96
-MINED, MOST_MINED = 0.22, 5  # the detector's least chance for a mistake to learn from; mistakes in a picture
 ABSENT = 0.42  # the share of crops that show no hand
 MISTAKES = 0.72  # the share of those that show a mistake of the detector's
-COARSEST_STRIDE = 32  # pixels; the detector's input must be a multiple of it
-
-
-def _mistakes(detector: HandDetector, picture: LabelledPicture) -> Iterator[Candidate]:
-    """At the two scales at which a picture is served."""
-    device, votes = next(detector.parameters()).device, []
-    for scale in np.array([1, 1 / DetectionConfig.tile_side]) * DETECTOR_SIZE / picture.size.max():
-        image = as_images([picture.scaled_pixels(scale, COARSEST_STRIDE)]).to(device)
-        with torch.no_grad(), mixed_precision(device):
-            votes.append(read_votes(detector(image)[0].cpu().numpy(), DETECTOR_STRIDE, MINED, CORNER, 1 / scale))
-    found = gather(np.vstack(votes), MOST_MINED + len(picture.hands))
-    return (candidate for candidate in found if picture.is_free(candidate.circle))
 
 
 def mine(detector: HandDetector, paths: list[Path], folder: Path) -> Tensor:
     """The detector's mistakes (N, 7): the picture's place in `paths`, the chance, the circle and the direction."""
     cache = folder / f"mistakes-{zlib.crc32(str([path.name for path in paths]).encode()):08x}.safetensors"
     if not cache.exists():
+        mistakes, pictures = mistakes_of(detector), map(LabelledPicture.load, tqdm(paths, "mistakes", mininterval=10))
         rows = [
-            [number, expit(wrong.score), *wrong.circle.centre, wrong.circle.radius, *wrong.direction]
-            for number, path in enumerate(tqdm(paths, "hard negatives", mininterval=10))
-            for wrong in _mistakes(detector, LabelledPicture.load(path))
+            [number, chance, *wrong.circle.centre, wrong.circle.radius, *wrong.direction]
+            for number, picture in enumerate(pictures)
+            for chance, wrong in mistakes(picture)
+            if picture.is_free(wrong.circle)
         ]
         checkpoint.save(cache, {"mistakes": torch.tensor(rows).view(-1, 7)}, Progress())
     return load_file(cache)["mistakes"]
