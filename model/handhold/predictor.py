@@ -165,6 +165,7 @@ class Predictor:
             object_number=number,
             no_object=options.object == "none",
             wrist_depth=options.wrist_depth,
+            calibrated=not job.camera.assumed,
             boxed=options.box is not None,
             max_hands=options.max_hands,
             main_hand=main_hand,

@@ -49,6 +49,7 @@ class _Grasp(NamedTuple):
     touching: float = -np.inf  # a logit
     shape: RoughShape | None = None  # from which `pose` came, if it has no name
     final: ObjectEstimate | None = None  # a pose that was fitted to the picture, and that the hand must suit
+    apart: bool = False  # the object's own distance holds, wherever the hand turns out to be
 
 
 class CompactEstimator:
@@ -113,7 +114,10 @@ class CompactEstimator:
         for association, grasp in zip(associations, grasps, strict=True):
             owner = association.shared_with if association.held else self._first_holder(grasp, grasps[: len(estimates)])
             shared = None if owner is None else estimates[owner].object
-            vertices, pose = self._place(association.hand, grasp, None if estimates else hints.wrist_depth, shared)
+            wrist_depth = None if estimates else hints.wrist_depth
+            if wrist_depth and hints.calibrated and association.held and grasp.touching < 0:
+                grasp = grasp._replace(apart=True)
+            vertices, pose = self._place(association.hand, grasp, wrist_depth, shared)
             if pose and not shared:
                 pose = replace(pose, id=1 + len({earlier.object.id for earlier in estimates if earlier.object}))
             estimates.append(Estimate(self._hand_estimate(association.hand, vertices, grasp.joint_errors), pose))
@@ -182,7 +186,7 @@ class CompactEstimator:
             scale = float(lengths(shared.centre) / lengths(grasp.pose.centre))
         pose = shared or grasp.pose
         if scale != 1:
-            vertices, pose = scale * vertices, shared or (pose and pose.farther(scale))
+            vertices, pose = scale * vertices, shared or (pose and pose.farther(1 if grasp.apart else scale))
 
         if pose and self._finish is Finish.COLLISION_FREE:
             # The served hand is the rig's, so that is what must clear the object. An empty one is fitted only later.

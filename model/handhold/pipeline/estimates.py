@@ -38,6 +38,7 @@ class Hints:
     object_number: int | None = None  # its place among the bundle's objects
     no_object: bool = False
     wrist_depth: float | None = None
+    calibrated: bool = False  # the intrinsics were given, so a known object's size says how far it is
     boxed: bool = False  # the picture is the user's own crop
     max_hands: int = 1
     main_hand: Circle | None = None
