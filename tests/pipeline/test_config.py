@@ -60,4 +60,6 @@ def test_an_unknown_model_is_an_error_that_lists_the_known_ones():
 
 def test_joint_confidence_is_the_chance_of_an_error_under_two_centimetres():
     errors = np.random.default_rng(0).exponential([0.005, 0.02, 0.08], (20_000, 3))
-    np.testing.assert_allclose(joint_confidence(errors.mean(0), HandConfig()), (errors < 0.02).mean(0), atol=0.01)
+    np.testing.assert_allclose(
+        joint_confidence(errors.mean(0) / HandConfig.photograph_error, HandConfig()), (errors < 0.02).mean(0), atol=0.01
+    )

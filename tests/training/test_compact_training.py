@@ -67,11 +67,9 @@ def chirality(points):
     return torch.linalg.det(vertices[:, torch.tensor(HAND.faces).long()]).sum(1).sign()
 
 
-def test_labels_follow_the_pixels_into_crops_that_show_right_hands_unless_they_say_so(scenes, library, monkeypatch):
-    monkeypatch.setattr(batches, "covered", lambda crops: crops)
-    monkeypatch.setattr(batches, "WRONG_SIDE_SHARE", 0.4)
+def test_labels_follow_the_pixels_into_crops_that_show_right_hands_unless_they_say_so(scenes, library):
     torch.manual_seed(0)
-    hands = batches.hand_batch(with_dots(scenes, scenes.joints[:, 17]), 4)
+    hands = batches.hand_crops(with_dots(scenes, scenes.joints[:, 17]), batches.hand_aims(scenes, 4, 0.4))
     assert_dots_lie_on(hands, hands.points[:, 17])
     assert scenes.left.any() and not scenes.left.all() and hands.right[:4].all() and not hands.right.all()
     right = chirality(torch.tensor(np.vstack([np.zeros((21, 3)), HAND.vertices]))[None])
