@@ -71,10 +71,10 @@ class Surface:
         """
         if self._has_grid:
             distances, directions = self._grid.tangents(points)
-            rows = (distances <= max(limit, distances.min())).nonzero()[0]
+            rows = (distances <= max(limit, float(distances.min()))).nonzero()[0]
             return rows, distances[rows], directions[rows]
         lower = self._beyond_box(points)
-        rows = (lower <= max(limit, lower.min())).nonzero()[0]
+        rows = (lower <= max(limit, float(lower.min()))).nonzero()[0]
         nearest = self._vertex_tree.query(points[rows])[1]
         directions = unit(self._normals[nearest])
         return rows, np.vecdot(points[rows] - self._vertices[nearest], directions), directions

@@ -142,7 +142,7 @@ class HandRig:
         """The posed mesh (778, 3) in the camera's frame."""
         left, shape = parameters.side == "left", parameters.shape
         pose = parameters.pose * MIRRORED_TURN if left else parameters.pose
-        linear = np.array([cv2.Rodrigues(turn)[0] for turn in pose])
+        linear: Floats = np.array([cv2.Rodrigues(turn)[0] for turn in pose], float)
         linear[0] = shape[0] * (MIRROR @ linear[0] if left else linear[0])
         linear = chained(linear)
         spans = linear[_PARENTS] @ (shape[:, None] * self.offsets)[..., None]
