@@ -1,6 +1,7 @@
 """The served right hand: 778 vertices in MANO's order, with handhold's own faces and joint regressor."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ class HandModel:
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **asdict(self))
 
-    @property
+    @cached_property
     def joint_spread(self) -> Floats:
         """The matrix (778, 21) that takes moves of the joints to the smooth moves of the vertices that cause them."""
         regressor = self.regressor.astype(float)
