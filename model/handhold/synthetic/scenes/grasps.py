@@ -11,6 +11,7 @@ from torch.nn.functional import grid_sample, normalize
 from handhold.modeling.layers.rotations import from_axes, from_small_turn
 from handhold.synthetic.scenes.chance import chance, directions, uniform
 from handhold.synthetic.scenes.poses import (
+    closed_poses,
     crossed_poses,
     finger_limits,
     free_poses,
@@ -24,7 +25,7 @@ from handhold.synthetic.scenes.rig import FINGERS, FOREARM, PALM, Build, Rig
 WIDEST_GRIP = 0.115
 DEEPEST_DENT = 0.003
 PER_BONE = 12
-PINCH_SHARE, CROSSED_SHARE = 0.35, 0.04  # of the gestures
+PINCH_SHARE, CLOSED_SHARE, CROSSED_SHARE = 0.28, 0.24, 0.04  # of the gestures
 PINCH_GAP = 0.01  # metres between the tips of fingers whose pads touch
 
 
@@ -142,9 +143,9 @@ class Grasper:
 
     def gestures(self, count: int) -> Tensor:
         """Up to `count` poses (N, 20, 3) of an empty hand whose fingers do not pass through each other."""
-        pinches, crossed = round(PINCH_SHARE * count), round(CROSSED_SHARE * count)
-        free = free_poses(count - pinches - crossed, self.device)
-        angles = torch.cat([free, crossed_poses(crossed, self.device), self._pinches(pinches)])
+        pinches, closed, crossed = (round(share * count) for share in (PINCH_SHARE, CLOSED_SHARE, CROSSED_SHARE))
+        kinds = {free_poses: count - pinches - closed - crossed, closed_poses: closed, crossed_poses: crossed}
+        angles = torch.cat([*(poses(many, self.device) for poses, many in kinds.items()), self._pinches(pinches)])
         points, _ = self.rig.skin(angles, random_builds(count, self.device), self.probes)
         return angles[self._crossing(points) < 0.003]
 

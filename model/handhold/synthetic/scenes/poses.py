@@ -106,6 +106,21 @@ def free_poses(count: int, device: torch.device) -> Tensor:
     return _assemble(thumb, knuckles, middles, between(-0.1, 1.5))
 
 
+def closed_poses(count: int, device: torch.device) -> Tensor:
+    """Fingers that lie together, either flat or in a tight fist. The thumb is straight: along them, or held out."""
+
+    def between(low: float, high: float, width: int = 1) -> Tensor:
+        return uniform(low, high, (count, width), device)
+
+    fist = chance(0.5, (count, 1), device)
+    knuckles = torch.where(fist, between(1.05, 1.55), between(-0.2, 0.35)) + between(-0.06, 0.06, 4)
+    middles = torch.where(fist, between(1.45, 1.85), between(-0.08, 0.15)) + between(-0.04, 0.04, 4)
+    along = chance(0.65, (count,), device) & ~fist[:, 0]
+    opposed, lifted = torch.where(along, between(0.1, 0.5).T, between(-0.15, 0.35).T)[0], between(0, 1)[:, 0]
+    thumb = _thumb(opposed, torch.where(along, 0.25 * lifted - 0.1, 0.3 + 0.7 * lifted), between(-0.3, 0.2)[:, 0])
+    return _assemble(thumb, knuckles, middles, between(-0.45, 0.2))
+
+
 def crossed_poses(count: int, device: torch.device) -> Tensor:
     """The straight middle finger lies across the back of the index."""
     angles = free_poses(count, device)
