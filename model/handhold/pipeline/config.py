@@ -100,11 +100,16 @@ class VerificationConfig:
     decided_logit: float = 3.0  # of presence, either way; a less clear candidate is checked again in a mirror
     detector_weight: float = 3.0  # of its logit in a rank, where the verifier's weighs 1; its logits span less
     grasp_weight: float = 1.5  # of the locator's logit for a confident grasp, which the others often miss
-    side_weight: float = 2.0  # of the verifier's side for a hand in plain view, where the locator's weighs 1
-    joint_head_side_weight: float = 2.5  # of its side, which holds for a partly hidden hand too
-    side_temperature: float = 2.0  # divides the landmark logit that scales that weight: it is overconfident
+    # The side. Networks that were tuned on renders are overconfident on photographs, and count least.
+    side_weight: float = 2.0  # of the verifier's logit
+    joint_head_side_weight: float = 1.0  # of its logit
+    locator_side_weight: float = 0.25  # of its logit
+    decided_side_logit: float = 7.0  # of their sum; under it, a mirror is checked too, and both sides are posed
     grasp_part_nesting: float = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
     fragment_radius: float = 0.5  # of that hand's; a smaller part is fingertips on the object's far side
+    grasp_agreed_overlap: float = (
+        0.4  # of the locator's circle and the detector's, from which the hand is posed at once
+    )
     agreed_overlap: float = 0.6  # at which the locator's circle and the verifier's say the same
     min_locator_logit: float = 0.0  # under even odds, the locator's hand is no candidate
     hidden_landmark_logit: float = 0.0  # under even odds, the verifier's joints cover only what shows of a hand
@@ -119,8 +124,7 @@ class HandConfig:
     same_joints_distance: float = 0.55  # radii; results whose joints are on average nearer are of one hand
     max_evidence_logit: float = 8.0  # beyond it, a network's certainty says no more
     disagreement_floor: float = 0.05  # radii; the networks define the joints differently by about this much
-    decided_side_logit: float = 4.0  # under it, the other side is tried too
-    side_logit_weight: float = 0.5  # of each network's logit when the sides are compared, as they err together
+    side_logit_weight: float = 0.15  # of the hand stage's logit when the sides are compared, beside the verifier's sum
     side_error_weight: float = 5.0  # of the mean log joint error: the wrong side leaves the joints less certain
     min_radius: float = 0.055  # metres; a crop is never tighter than a fist
     recrop_distance: float = 0.22  # `Circle.distance`; a crop this far from its result is taken again

@@ -6,6 +6,7 @@ mostly hidden behind that object. The verifier checks each proposed hand on its 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import cv2
@@ -14,6 +15,7 @@ from scipy.special import expit, logit
 
 from handhold.arrays import Floats
 from handhold.backends import Arrays
+from handhold.geometry.transforms import MIRROR
 from handhold.geometry.vectors import lengths, softmax
 from handhold.modeling.compact.config import (
     DETECTOR_SIZE,
@@ -161,6 +163,9 @@ class LocatedHand:
         return self.candidate.circle
 
 
+Proposal = tuple[Candidate, LocatedHand | None]  # with the locator's hand if that is the same one
+
+
 class Locator:
     """Runs the `locate` graph. Objects that were added to a bundle show in its maps only as handled things."""
 
@@ -256,6 +261,17 @@ class Locator:
         return Circle(window.centre + window.radius * best[:2], window.radius * float(np.exp(best[2]))), shares
 
 
+class Look(NamedTuple):
+    """One run of the `verify` graph."""
+
+    view: View
+    outputs: Arrays
+
+
+def look_at(picture: Picture, view: View) -> Steps[Look]:
+    return Look(view, (yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})))
+
+
 @dataclass(frozen=True)
 class Verified:
     """A candidate after the verifier's check."""
@@ -268,8 +284,7 @@ class Verified:
     circle: Circle  # around them
     rank: float  # a rough logit of presence, before the hand stage has run
     right: float  # that it is a right hand, by the verifier and the locator together
-    view: View  # of the last crop that was checked
-    outputs: Arrays  # for that crop
+    looks: list[Look]
 
 
 class Verifier:
@@ -278,28 +293,38 @@ class Verifier:
     def __init__(self, config: PipelineConfig) -> None:
         self._config, self._detection = config.verification, config.detection
 
-    def __call__(self, picture: Picture, candidate: Candidate, located: LocatedHand | None = None) -> Steps[Verified]:
+    def __call__(
+        self, picture: Picture, candidate: Candidate, located: LocatedHand | None = None, keeps_side: bool = False
+    ) -> Steps[Verified]:
+        """It looks again in a mirror if it doubts the hand, or a side that the caller does not know."""
         config, grasp = self._config, located if located and located.confident_grasp else None
-        circle, direction, scores = candidate.circle, candidate.direction, []
-        for mirrored in (False, True):
-            view = picture.view_of(circle, VERIFIER_MARGIN, direction + NEVER_ZERO, mirrored)
-            outputs = yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})
-            sides = np.array([outputs["right"], outputs["points_right"]]) * (-1 if mirrored else 1)
-            scores.append([outputs["present"], outputs["landmark_present"], *sides])
-            joints = picture.unproject(view, outputs["joints"])
-            circle, direction = Circle.around(joints), knuckle_direction(joints)
-            if grasp or not abs(outputs["present"]) < config.decided_logit:
-                break
-        present, landmark_present, right, points_right = np.mean(scores, 0).tolist()
+        view = picture.view_of(candidate.circle, VERIFIER_MARGIN, candidate.direction + NEVER_ZERO)
+        looks = deciding = [first := (yield from look_at(picture, view))]
+        joints, presence = picture.unproject(view, first.outputs["joints"]), first.outputs["present"]
+        if not grasp and abs(presence) < config.decided_logit:
+            view = picture.view_of(Circle.around(joints), VERIFIER_MARGIN, knuckle_direction(joints) + NEVER_ZERO, True)
+            looks = deciding = [first, (yield from look_at(picture, view))]
+            joints = picture.unproject(view, looks[-1].outputs["joints"])
+        elif (grasp or presence > 0) and not keeps_side and abs(self._side(first)) < config.decided_side_logit:
+            looks = [first, (yield from look_at(picture, View(MIRROR @ view.rotation, view.tan)))]
+        present, landmark_present = (
+            fmean(float(look.outputs[name]) for look in deciding) for name in ("present", "landmark_present")
+        )
         rank = present + config.detector_weight * candidate.score + config.grasp_weight * (grasp.score if grasp else 0)
-        # The verifier's side counts as far as its landmark network sees a hand at all.
-        right *= config.side_weight * float(expit(landmark_present / config.side_temperature))
-        right += config.joint_head_side_weight * points_right + (located.right if located else 0)
-        return Verified(candidate, located, present, landmark_present, joints, circle, rank, right, view, outputs)
+        right = fmean(map(self._side, looks)) + config.locator_side_weight * (located.right if located else 0)
+        return Verified(
+            candidate, located, present, landmark_present, joints, Circle.around(joints), rank, right, looks
+        )
 
-    def ranked(self, picture: Picture, candidates: list[Candidate], located: LocatedHand) -> Steps[list[Verified]]:
-        """The detector's candidates and the locator's hand, checked side by side. The likeliest comes first."""
-        verified = yield from together(*(self(picture, *pair) for pair in self._matched(candidates, located)))
+    def _side(self, look: Look) -> float:
+        """The logit of a right hand."""
+        config, outputs = self._config, look.outputs
+        shown = config.side_weight * outputs["right"] + config.joint_head_side_weight * outputs["points_right"]
+        return float(-shown if look.view.mirrored else shown)
+
+    def ranked(self, picture: Picture, proposals: list[Proposal]) -> Steps[list[Verified]]:
+        """Checked side by side. The likeliest comes first."""
+        verified = yield from together(*(self(picture, *proposal) for proposal in proposals))
         return sorted(verified, key=lambda one: -one.rank)
 
     def hand_crop(self, verified: Verified) -> tuple[Circle, Floats]:
@@ -311,8 +336,8 @@ class Verifier:
                 return located.circle, located.candidate.direction
         return verified.circle, knuckle_direction(verified.joints)
 
-    def _matched(self, candidates: list[Candidate], located: LocatedHand) -> list[tuple[Candidate, LocatedHand | None]]:
-        """Each candidate, with the locator's hand if it is the same one. If none is, that hand is one more.
+    def matched(self, candidates: list[Candidate], located: LocatedHand) -> tuple[Candidate | None, list[Proposal]]:
+        """A confident grasp's hand whose place is not in doubt, and the others. The locator's may be one more.
 
         The locator takes faces for hands, but is right about a confident grasp. Beside that, unlikely candidates are
         dropped, and so are fragments of it.
@@ -326,12 +351,14 @@ class Verifier:
                 *(c for c in parts if c.circle.radius < config.fragment_radius * located.circle.radius),
             ]
             likely = [c for c in candidates if expit(c.score) > detection.likely_chance]
-            return [(grasping, located), *((c, None) for c in likely if all(c is not one for one in dropped))]
+            others: list[Proposal] = [(c, None) for c in likely if all(c is not one for one in dropped)]
+            agreed = grasping.circle.overlap(located.circle) > config.grasp_agreed_overlap
+            return (grasping, others) if agreed else (None, [(grasping, located), *others])
         if not located.score > config.min_locator_logit:
-            return [(c, None) for c in candidates]
+            return None, [(c, None) for c in candidates]
         same = next((c for c in candidates if c.circle.overlap(located.circle) > detection.same_hand_overlap), None)
         pairs = [(c, located if c is same else None) for c in candidates]
-        return pairs if same else [*pairs, (located.candidate, located)]
+        return None, pairs if same else [*pairs, (located.candidate, located)]
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ import numpy as np
 from scipy.special import expit
 
 from handhold.arrays import Floats
-from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
 from handhold.geometry.skeleton import WRIST
 from handhold.geometry.transforms import MIRROR
 from handhold.geometry.vectors import lengths
-from handhold.modeling.compact.config import VERIFIER_MARGIN, VERIFIER_SIZE
-from handhold.pipeline.batching import Steps, ask, together
+from handhold.modeling.compact.config import VERIFIER_MARGIN
+from handhold.pipeline.batching import Steps, together
 from handhold.pipeline.config import FusionConfig, LargeConfig
 from handhold.pipeline.crops import NEVER_ZERO, Picture, View, knuckle_direction
+from handhold.pipeline.detection import Look, look_at
 from handhold.pipeline.hand import RoughHand
 from handhold.pipeline.large import views_like
 
@@ -32,15 +32,11 @@ class Fused(NamedTuple):
     joint_errors: Floats  # (21,) expected, from the wrist, in metres
 
 
-def _read(view: View, outputs: Arrays, left: bool) -> Opinion:
-    shown_as_right = int(left == view.mirrored)
-    joints = view.from_crop(outputs["points"][shown_as_right].astype(float), 1) @ view.rotation
-    error = float(np.exp(outputs["point_errors"][shown_as_right, :, 0]).mean())
+def _read(look: Look, left: bool) -> Opinion:
+    view, shown_as_right = look.view, int(left == look.view.mirrored)
+    joints = view.from_crop(look.outputs["points"][shown_as_right].astype(float), 1) @ view.rotation
+    error = float(np.exp(look.outputs["point_errors"][shown_as_right, :, 0]).mean())
     return Opinion(joints / lengths(joints.mean(0)), error)
-
-
-def _opinion(picture: Picture, view: View, left: bool) -> Steps[Opinion]:
-    return _read(view, (yield from ask("verify", {"image": picture.crop(view, VERIFIER_SIZE)})), left)
 
 
 class JointFusion:
@@ -49,28 +45,26 @@ class JointFusion:
         self._regressor, self._spread, self._config = hand.regressor.astype(float), hand.joint_spread, config
 
     def second_opinion(self, picture: Picture, hand: RoughHand) -> Steps[Opinion]:
-        """From the verifier's run on this hand. If its crop was a poor one, also from a better one, in a mirror.
+        """From the verifier's looks at this hand. If all were on poor crops, also from a better one, in a mirror.
 
         The large model has the time to average over several good crops and their mirror images.
         """
-        config, seen = self._config, hand.verified.view
-        first, down = _read(seen, hand.verified.outputs, hand.left), knuckle_direction(hand.places) + NEVER_ZERO
-        view = picture.view_of(hand.circle, VERIFIER_MARGIN, down, not seen.mirrored)
+        config, looks, down = self._config, hand.verified.looks, knuckle_direction(hand.places) + NEVER_ZERO
+        view = picture.view_of(hand.circle, VERIFIER_MARGIN, down, not looks[-1].view.mirrored)
+        good = [self._is_near(look.view, view) for look in looks]
+        views = [] if any(good) else [view]
         if self._large:
             views = [*views_like(view, self._large), *views_like(View(MIRROR @ view.rotation, view.tan), self._large)]
-            opinions: list[Opinion] = yield from together(*(_opinion(picture, one, hand.left) for one in views))
-            joints, errors = map(np.array, zip(*opinions, strict=True))
-            weights = errors**-config.trust_power
-            return Opinion(np.average(joints, 0, weights), float(np.average(errors, 0, weights)))
-        offset = lengths(view.rotation[2] - seen.rotation[2]) / view.tan * VERIFIER_MARGIN
-        upright = view.rotation[1] @ seen.rotation[1] > config.upright_cosine
-        if upright and max(float(offset), abs(math.log(seen.tan / view.tan))) < config.recrop_distance:
-            return first
-        second = yield from _opinion(picture, view, hand.left)
-        odds = config.poor_crop_odds * (second.error / first.error) ** config.trust_power
-        share = odds / (odds + 1)
-        joints = second.joints + share * (first.joints - second.joints)
-        return Opinion(joints, second.error + share * (first.error - second.error))
+        looks = looks + (yield from together(*(look_at(picture, one) for one in views)))
+        joints, errors = map(np.array, zip(*(_read(look, hand.left) for look in looks), strict=True))
+        weights = np.where(good + [True] * len(views), 1, config.poor_crop_odds) * errors**-config.trust_power
+        weights /= weights.sum()
+        return Opinion(np.tensordot(weights, joints, 1), float(weights @ errors))
+
+    def _is_near(self, seen: View, best: View) -> bool:
+        offset = float(lengths(best.rotation[2] - seen.rotation[2])) / best.tan * VERIFIER_MARGIN
+        upright = best.rotation[1] @ seen.rotation[1] > self._config.upright_cosine
+        return bool(upright and max(offset, abs(math.log(seen.tan / best.tan))) < self._config.recrop_distance)
 
     def __call__(self, hand: RoughHand, vertices: Floats, opinion: Opinion, holding: bool) -> Fused:
         """Bend `vertices` (778, 3), in the picture's camera. The hand keeps its distance.

@@ -1,7 +1,7 @@
 """The hands' meshes: run the hand stage on each verified candidate, and keep the real hands."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from handhold.arrays import Floats
 from handhold.backends import Arrays
 from handhold.bundle.hand_model import HandModel
 from handhold.geometry.vectors import lengths
-from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE, WRONG_SIDE_SHARE
+from handhold.modeling.compact.config import HAND_MARGIN, HAND_SIZE
 from handhold.modeling.large.config import INPUT_SIZE
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.config import Evidence, HandConfig, LargeConfig, PipelineConfig
@@ -20,20 +20,24 @@ from handhold.pipeline.estimates import Hints
 from handhold.pipeline.large import ask_large, joined_hand, views_like
 from handhold.results import Side
 
-_TRAINED_SIDE_LOGIT = np.log((1 - WRONG_SIDE_SHARE) / WRONG_SIDE_SHARE)  # what the hand stage believes unseen
-
 
 @dataclass(frozen=True)
-class RoughHand:
+class PosedHand:
     """The hand stage's answer for one crop."""
 
-    verified: Verified
     view: View
     outputs: Arrays
     left: bool
     joints: Floats  # (21, 3) in the picture's camera
     places: Floats  # (21, 2) their pixels
     circle: Circle  # around them
+
+
+@dataclass(frozen=True)
+class RoughHand(PosedHand):
+    """The same, with the verifier's word on it."""
+
+    verified: Verified
     evidence: Evidence  # that it is a hand
     confidence: float  # the chance of that
 
@@ -46,7 +50,7 @@ class HandFinder:
         self._config, self._presence = config.hand, config.calibration.hand
         self._detector, self._verifier = Detector(config.detection, large=config.large is not None), Verifier(config)
         self._large, self._min_rank = config.large, (config.large or config.hand).min_rank
-        self._part_nesting = config.detection.part_nesting
+        self._part_nesting, self._decided_side = config.detection.part_nesting, config.verification.decided_side_logit
 
     def __call__(self, picture: Picture, detections: Detections, hints: Hints) -> Steps[list[RoughHand]]:
         """The main hand, and then the others with the most confident first. All of them run side by side."""
@@ -57,8 +61,12 @@ class HandFinder:
             hands.append((yield from self.estimate(picture, pointed_out, hints.side)))
             if hints.max_hands == 1:
                 return hands
-        verified = yield from self._verifier.ranked(picture, detections.candidates, detections.located)
-        rough = yield from together(*(self.estimate(picture, one) for one in self._plausible(verified, hints)))
+        grasping, others = self._verifier.matched(detections.candidates, detections.located)
+        grasps = [self._grasping(picture, grasping, detections.located)] if grasping else []
+        verified, *rough = yield from together(self._verifier.ranked(picture, others), *grasps)
+        plausible = self._plausible(verified, rough, hints)
+        verified = [*(hand.verified for hand in rough), *verified]
+        rough += yield from together(*(self.estimate(picture, one) for one in plausible))
         for hand in sorted(rough, key=lambda one: one.confidence, reverse=True):
             if hand.confidence >= self._presence.threshold and not any(self.same_hand(hand, kept) for kept in hands):
                 hands.append(hand)
@@ -69,46 +77,60 @@ class HandFinder:
     def estimate(self, picture: Picture, verified: Verified, side: Side | None = None) -> Steps[RoughHand]:
         """Run the hand stage; again where the side is in doubt, or the crop was a poor one."""
         circle, down = self._verifier.hand_crop(verified)
-        run = partial(self.run, picture, verified, circle, down)
-        best = yield from (run(side == "left") if side else self._either_side(run, verified.right < 0))
+        run = partial(self._run, picture, circle, down)
+        best = yield from run(side == "left" if side else verified.right < 0)
+        best = best if side else (yield from self._either_side(best, run, verified))
         best = yield from self._well_cropped(picture, best, circle)
-        return (yield from self._with_large(picture, best, side is not None))
+        return (yield from self._finished(picture, best, verified, keeps_side=side is not None))
+
+    def _grasping(self, picture: Picture, candidate: Candidate, located: LocatedHand) -> Steps[RoughHand]:
+        """The locator's hand of a confident grasp. The verifier comes last, so that one good crop is all it needs."""
+        hand = yield from self._run(picture, located.circle, located.candidate.direction, located.right < 0)
+        hand = yield from self._well_cropped(picture, hand, located.circle)
+        posed = replace(candidate, circle=hand.circle, direction=knuckle_direction(hand.places))
+        verified = yield from self._verifier(picture, posed, located)
+        best = yield from self._either_side(hand, partial(self._run, picture, posed.circle, posed.direction), verified)
+        best = best if best is hand else (yield from self._well_cropped(picture, best, hand.circle))
+        return (yield from self._finished(picture, best, verified, keeps_side=False))
 
     def follow(
         self, picture: Picture, candidate: Candidate, located: LocatedHand | None, left: bool
     ) -> Steps[RoughHand]:
         """The same for a hand whose place and side are known, so that the verifier can run beside the hand stage."""
-        view = picture.view_of(candidate.circle, HAND_MARGIN, candidate.direction + NEVER_ZERO, left)
-        verified, outputs = yield from together(self._verifier(picture, candidate, located), self._infer(picture, view))
-        hand = self._rough_hand(picture, verified, view, outputs, left)
+        posing = self._run(picture, candidate.circle, candidate.direction, left)
+        verified, hand = yield from together(self._verifier(picture, candidate, located, keeps_side=True), posing)
         hand = yield from self._well_cropped(picture, hand, candidate.circle)
-        return (yield from self._with_large(picture, hand, keeps_side=True))
+        return (yield from self._finished(picture, hand, verified, keeps_side=True))
 
-    def _either_side(self, run: Callable[[bool], Steps[RoughHand]], left: bool) -> Steps[RoughHand]:
-        """`run(left)`, or the other side's if that is in doubt and the other is likelier."""
-        config, first = self._config, (yield from run(left))
-        head_start = config.side_logit_weight * first.verified.right * (-1 if left else 1)
-        if first.outputs["right"] - _TRAINED_SIDE_LOGIT + head_start >= config.decided_side_logit:
+    def _either_side(
+        self, first: PosedHand, run: Callable[[bool], Steps[PosedHand]], verified: Verified
+    ) -> Steps[PosedHand]:
+        """`first`, or `run` for the other side if its own is in doubt and the other is likelier."""
+        head_start = -verified.right if first.left else verified.right
+        if head_start >= self._decided_side:
             return first
-        other = yield from run(not left)
+        other = yield from run(not first.left)
         return other if self._side_score(other) - self._side_score(first) > head_start else first
 
-    def _well_cropped(self, picture: Picture, best: RoughHand, circle: Circle) -> Steps[RoughHand]:
+    def _well_cropped(self, picture: Picture, best: PosedHand, circle: Circle) -> Steps[PosedHand]:
         """`best`, or a second run if it lies askew in its crop or far from `circle`, which that was cut around."""
-        config, verified, direction = self._config, best.verified, knuckle_direction(best.places)
+        config, direction = self._config, knuckle_direction(best.places)
         length = lengths(direction)
         has_direction = length > config.min_direction_length * best.circle.radius
         askew = has_direction and best.view.rotation[1, :2] @ direction < config.upright_cosine * length
         if askew or best.circle.distance(circle) > config.recrop_distance:
-            best = yield from self.run(picture, verified, best.circle, direction, best.left)
+            best = yield from self._run(picture, best.circle, direction, best.left)
         return best
 
-    def _with_large(self, picture: Picture, hand: RoughHand, keeps_side: bool) -> Steps[RoughHand]:
-        """The large head, if there is one. It is slow, so it runs only once the hand stage has found a good crop."""
-        if not self._large:
-            return hand
-        run = partial(self.run, picture, hand.verified, hand.circle, knuckle_direction(hand.places), large=self._large)
-        return (yield from (run(hand.left) if keeps_side else self._either_side(run, hand.left)))
+    def _finished(self, picture: Picture, hand: PosedHand, verified: Verified, keeps_side: bool) -> Steps[RoughHand]:
+        """With its confidence. The large head is slow, so it runs only now that the hand stage has found a good crop."""
+        if self._large:
+            run = partial(self._run, picture, hand.circle, knuckle_direction(hand.places), large=self._large)
+            hand = yield from run(hand.left)
+            hand = hand if keeps_side else (yield from self._either_side(hand, run, verified))
+        gap = float(lengths(hand.places - verified.joints).mean()) / hand.circle.radius
+        evidence = self._evidence(verified, hand.outputs, gap)
+        return RoughHand(**vars(hand), verified=verified, evidence=evidence, confidence=self._presence.chance(evidence))
 
     def _averaged(self, picture: Picture, view: View, config: LargeConfig) -> Steps[Arrays]:
         """The hand stage's outputs for `view`, with the mean of its meshes for views like that."""
@@ -117,32 +139,20 @@ class HandFinder:
         mean = np.mean([answer["vertices"] @ one.rotation for answer, one in zip(answers, views, strict=True)], 0)
         return answers[0] | {"vertices": mean @ view.rotation.T, "right": np.mean([one["right"] for one in answers], 0)}
 
-    def run(
-        self,
-        picture: Picture,
-        verified: Verified,
-        circle: Circle,
-        down: Floats,
-        left: bool,
-        large: LargeConfig | None = None,
-    ) -> Steps[RoughHand]:
+    def _run(
+        self, picture: Picture, circle: Circle, down: Floats, left: bool, large: LargeConfig | None = None
+    ) -> Steps[PosedHand]:
         """The hand stage, once, on a crop of `circle` in which the direction `down` (2,) points down."""
         view = picture.view_of(circle, HAND_MARGIN, down + NEVER_ZERO, left)
         outputs = yield from (self._averaged(picture, view, large) if large else self._infer(picture, view))
         if large:
             second = yield from ask_large("large_hand", picture.crop(view, INPUT_SIZE), {"tan": np.array(view.tan)})
             outputs = joined_hand(outputs, second, self._regressor, self._spread, large)
-        return self._rough_hand(picture, verified, view, outputs, left)
+        joints = self._regressor @ outputs["vertices"] @ view.rotation
+        return PosedHand(view, outputs, left, joints, picture.project(joints), self.circle_around(picture, joints))
 
     def _infer(self, picture: Picture, view: View) -> Steps[Arrays]:
         return ask("hand", {"image": picture.crop(view, HAND_SIZE), "tan": np.array(view.tan)})
-
-    def _rough_hand(self, picture: Picture, verified: Verified, view: View, outputs: Arrays, left: bool) -> RoughHand:
-        joints = self._regressor @ outputs["vertices"] @ view.rotation
-        places, circle = picture.project(joints), self.circle_around(picture, joints)
-        evidence = self._evidence(verified, outputs, float(lengths(places - verified.joints).mean()) / circle.radius)
-        confidence = self._presence.chance(evidence)
-        return RoughHand(verified, view, outputs, left, joints, places, circle, evidence, confidence)
 
     def circle_around(self, picture: Picture, joints: Floats) -> Circle:
         """For joints (21, 3) in the picture's camera."""
@@ -157,14 +167,14 @@ class HandFinder:
         gap = lengths(one.places - other.places).mean() / max(one.circle.radius, other.circle.radius)
         return bool(gap < self._config.same_joints_distance)
 
-    def _plausible(self, verified: list[Verified], hints: Hints) -> list[Verified]:
-        """Those worth a run of the hand stage. A given side may be that of any of them."""
-        kept: list[Verified] = []
+    def _plausible(self, verified: list[Verified], posed: list[RoughHand], hints: Hints) -> list[Verified]:
+        """Those worth a run of the hand stage, beside the `posed` ones. A given side may be that of any of them."""
+        kept = [hand.verified for hand in posed]
         for one in verified:
             is_part = any(one.circle.nesting(better.circle) >= self._part_nesting for better in kept)
             if one.rank > self._min_rank and not is_part:
                 kept.append(one)
-        return kept if hints.side else kept[: hints.max_hands + self._config.spare_candidates]
+        return kept[len(posed) : None if hints.side else hints.max_hands + self._config.spare_candidates]
 
     def _side_first(
         self, side: Side, picture: Picture, hands: list[RoughHand], verified: list[Verified], detections: Detections
@@ -177,7 +187,7 @@ class HandFinder:
         best = best or (yield from self._verifier(picture, detections.located.candidate))
         return [(yield from self.estimate(picture, best, side)), *hands[1:]]
 
-    def _side_score(self, hand: RoughHand) -> float:
+    def _side_score(self, hand: PosedHand) -> float:
         """That its crop was mirrored the right way."""
         config, outputs = self._config, hand.outputs
         error = outputs["joint_error"].mean()

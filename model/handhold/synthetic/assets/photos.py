@@ -28,9 +28,7 @@ def _label(teacher: LandmarkNetwork, photo: Pixels) -> tuple[Floats, bool] | Non
         grid = affine_grid(
             torch.cat([linear, centre.expand(2, 2)[..., None]], 2), [2, 3, 224, 224], align_corners=False
         )
-        landmarks, presence, right = teacher(
-            grid_sample(image, grid, padding_mode="border", align_corners=False)
-        )
+        landmarks, presence, right = teacher(grid_sample(image, grid, padding_mode="border", align_corners=False))
         both = landmarks @ linear + centre
         low, high = both.mean(0).aminmax(dim=0)
         centre, half = (low + high) / 2, 0.85 * float((high - low).max())
