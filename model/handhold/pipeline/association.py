@@ -53,17 +53,16 @@ def _residual(fused: FusedDepths) -> float:
     return float(fused.gap / math.sqrt(fused.variance))
 
 
-def _excess(residual: float, config: AssociationConfig) -> float:
-    """By how much a residual exceeds what the size of a hand may explain."""
-    return max(residual - config.bystander_residual, -residual - config.small_hand_residual)
+def grasp_inputs(hand: RoughHand, held: RoughObject, is_small: bool, config: AssociationConfig) -> Arrays:
+    """For the grasp stage. The reach gives way as far as the object may be a bystander, which is not pulled in.
 
-
-def grasp_inputs(hand: RoughHand, held: RoughObject, config: AssociationConfig) -> Arrays:
-    """For the grasp stage. The reach gives way as far as the object may be a bystander, which is not pulled in."""
+    A hand that `is_small` looks farther away than it is, so its object may seem much too near.
+    """
     inputs = {f"hand_{name}": hand.outputs[name] for name in _HAND_FIELDS}
     inputs |= {f"object_{name}": held.outputs[name] for name in _OBJECT_FIELDS}
     fused = _fused_depths(hand, held)
-    bystander = expit(config.bystander_slope * _excess(_residual(fused), config))
+    explained = config.small_hand_residual if is_small else config.bystander_residual
+    bystander = expit(config.bystander_slope * (abs(_residual(fused)) - explained))
     return inputs | {
         "hand_reach": np.array(hand.outputs["reach"] + bystander * fused.gap / hand.view.tan),
         "hand_tan": np.array(hand.view.tan),

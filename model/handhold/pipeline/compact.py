@@ -16,7 +16,14 @@ from handhold.bundle.views import Views
 from handhold.geometry.hand_rig import served_rig
 from handhold.geometry.vectors import lengths
 from handhold.pipeline.added import AddedFinder
-from handhold.pipeline.association import Association, Associator, grasp_inputs, shift_to_depth, tilt_to_depth
+from handhold.pipeline.association import (
+    Association,
+    Associator,
+    depth_residual,
+    grasp_inputs,
+    shift_to_depth,
+    tilt_to_depth,
+)
 from handhold.pipeline.batching import Steps, ask, together
 from handhold.pipeline.collision import CollisionSolver
 from handhold.pipeline.config import PipelineConfig, load_config
@@ -138,16 +145,30 @@ class CompactEstimator:
             )
         return Detections(candidates, located if zoomed is whole else locator.read_hand(zoomed), whole, zoomed)
 
+    def _refine(self, picture: Picture, hand: RoughHand, held: RoughObject) -> Steps[tuple[Arrays, float]]:
+        """The grasp stage's outputs, and the logit that the two touch. In doubt, the shape stage has a say in both."""
+        config, too_near = self.config.association, -depth_residual(hand, held)
+        holding = (yield from self._shapes.holding(picture, hand)) if too_near > config.doubtful_residual else None
+        is_small = holding is not None and holding > config.small_hand_logit
+        outputs = yield from ask(added_graph("grasp", held.added), grasp_inputs(hand, held, is_small, config))
+        touching = float(outputs["touching"])
+        if touching >= config.doubtful_touch_logit:
+            return outputs, touching
+        if holding is None and touching > self.config.collision.apart_logit:
+            holding = yield from self._shapes.holding(picture, hand)
+        return outputs, touching + config.holding_weight * (holding or 0)
+
     def _with_known_object(self, picture: Picture, hand: RoughHand, held: RoughObject) -> Steps[_Grasp]:
-        refinement = ask(added_graph("grasp", held.added), grasp_inputs(hand, held, self.config.association))
-        outputs, opinion = yield from together(refinement, self._fusion.second_opinion(picture, hand))
+        (outputs, touching), opinion = yield from together(
+            self._refine(picture, hand, held), self._fusion.second_opinion(picture, hand)
+        )
         if self._finish is Finish.ROUGH:
             outputs |= {"vertices": outputs["joined_vertices"], "translation": outputs["joined_translation"]}
             outputs["rotation"] = held.outputs["rotation"]
         fused = self._fusion(hand, outputs["vertices"].astype(float) @ hand.view.rotation, opinion, holding=True)
         pose, depth_error = self._object_estimate(held, outputs), float(np.exp(held.outputs["depth_error"]))
         final = self._object_estimate(held, held.outputs) if held.final else None
-        return _Grasp(*fused, depth_error, pose, float(outputs["touching"]), final=final)
+        return _Grasp(*fused, depth_error, pose, touching, final=final)
 
     def _with_anything(self, picture: Picture, hand: RoughHand, hints: Hints) -> Steps[_Grasp]:
         """A hand without a known object, with the surface of whatever else it holds."""

@@ -262,7 +262,12 @@ class AssociationConfig:
     """Whether a hand handles an object, judged by their depths. Residuals are in standard deviations."""
 
     bystander_residual: float = 3.3  # at which the object is as likely a bystander as the handled thing
-    small_hand_residual: float = 4.5  # the same for one that is too near: hands are often small, and seldom huge
+    # Where the depths leave a grasp in doubt, the shape stage says whether the hand looks as if it held something.
+    doubtful_residual: float = 2.5  # by which the object is too near: it is in a small hand, or in front of any hand
+    small_hand_logit: float = 1.0  # of holding, above which the hand is then taken for a small one
+    small_hand_residual: float = 7.5  # in place of `bystander_residual`, for such a hand
+    doubtful_touch_logit: float = 3.0  # of the grasp stage's, under which a touch is in doubt
+    holding_weight: float = 0.5  # of the logit of holding, which is then added to that
     bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
     max_residual: float = 4.5  # no hand is large enough for an object that is farther still
     tilt_share: float = 0.55  # of a joint's expected error that lies along the line of sight

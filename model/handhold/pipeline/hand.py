@@ -123,7 +123,7 @@ class HandFinder:
         return best
 
     def _finished(self, picture: Picture, hand: PosedHand, verified: Verified, keeps_side: bool) -> Steps[RoughHand]:
-        """With its confidence. The large head is slow, so it runs only now that the hand stage has found a good crop."""
+        """With its confidence. The large head is slow, so it runs only now that the hand stage has a good crop."""
         if self._large:
             run = partial(self._run, picture, hand.circle, knuckle_direction(hand.places), large=self._large)
             hand = yield from run(hand.left)

@@ -48,19 +48,26 @@ class ShapeFinder:
     def __init__(self, config: PipelineConfig) -> None:
         self._config, self._large = config.shape, config.large
 
-    def __call__(self, picture: Picture, hand: RoughHand, asked: bool) -> Steps[RoughShape | None]:
-        """What `hand` holds, if anything. It is `asked` for if the user wants nothing but things without a name."""
+    def _infer(self, picture: Picture, hand: RoughHand) -> Steps[tuple[View, Arrays]]:
         view = picture.view_of(hand.circle, SHAPE_MARGIN, knuckle_direction(hand.places) + NEVER_ZERO, hand.left)
-        depth = view.depth_of(hand.joints)
-        inputs = {"image": picture.crop(view, SHAPE_SIZE), "joints": view.to_crop(hand.joints, depth)}
-        outputs = yield from ask("shape", inputs)
+        joints = view.to_crop(hand.joints, view.depth_of(hand.joints))
+        outputs = yield from ask("shape", {"image": picture.crop(view, SHAPE_SIZE), "joints": joints})
         if self._large:
             large = yield from ask_large("large_shape", picture.crop(view, INPUT_SIZE))
             outputs = joined_shape(outputs, large, self._large)
+        return view, outputs
+
+    def holding(self, picture: Picture, hand: RoughHand) -> Steps[float]:
+        """The logit that `hand` holds anything, by its look alone: no depth has a say in it."""
+        return float((yield from self._infer(picture, hand))[1]["held"])
+
+    def __call__(self, picture: Picture, hand: RoughHand, asked: bool) -> Steps[RoughShape | None]:
+        """What `hand` holds, if anything. It is `asked` for if the user wants nothing but things without a name."""
+        view, outputs = yield from self._infer(picture, hand)
         confidence = float(expit(outputs["held"]))
         if confidence < (self._config.asked_held_chance if asked else self._config.held_chance):
             return None
-        surface, centre = rough_surface(outputs["maps"], view, depth, self._config)
+        surface, centre = rough_surface(outputs["maps"], view, view.depth_of(hand.joints), self._config)
         circle = Circle.around(picture.project(surface @ view.rotation))
         return RoughShape(view, outputs, surface, centre, circle, confidence)
 
