@@ -157,7 +157,8 @@ class Associator:
     def _resized(self, hand: RoughHand, held: RoughObject, wrist_depth: float) -> RoughHand:
         """The hand, resized to lie at that depth if only then it fits the object: it is a child's, or a giant's."""
         factor = wrist_depth / hand.joints[0, 2]
-        outputs = hand.outputs | {"vertices": factor * hand.outputs["vertices"]}
+        error = np.array(math.log(self._config.given_depth_error))
+        outputs = hand.outputs | {"vertices": factor * hand.outputs["vertices"], "depth_error": error}
         resized = replace(hand, outputs=outputs, joints=factor * hand.joints)
         return resized if self._depths_agree(resized, held) and not self._depths_agree(hand, held) else hand
 

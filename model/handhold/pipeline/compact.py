@@ -122,8 +122,8 @@ class CompactEstimator:
             owner = association.shared_with if association.held else self._first_holder(grasp, grasps[: len(estimates)])
             shared = None if owner is None else estimates[owner].object
             wrist_depth = None if estimates else hints.wrist_depth
-            if wrist_depth and hints.calibrated and association.held and grasp.touching < 0:
-                grasp = grasp._replace(apart=True)
+            if wrist_depth and hints.calibrated and association.held:
+                grasp = grasp._replace(apart=grasp.touching < self.config.collision.apart_logit)
             vertices, pose = self._place(association.hand, grasp, wrist_depth, shared)
             if pose and not shared:
                 pose = replace(pose, id=1 + len({earlier.object.id for earlier in estimates if earlier.object}))
@@ -166,9 +166,11 @@ class CompactEstimator:
             outputs |= {"vertices": outputs["joined_vertices"], "translation": outputs["joined_translation"]}
             outputs["rotation"] = held.outputs["rotation"]
         fused = self._fusion(hand, outputs["vertices"].astype(float) @ hand.view.rotation, opinion, holding=True)
-        pose, depth_error = self._object_estimate(held, outputs), float(np.exp(held.outputs["depth_error"]))
-        final = self._object_estimate(held, held.outputs) if held.final else None
-        return _Grasp(*fused, depth_error, pose, touching, final=final)
+        own, depth_error = self._object_estimate(held, held.outputs), float(np.exp(held.outputs["depth_error"]))
+        is_far = abs(depth_residual(hand, held)) > self.config.association.bystander_residual
+        is_bystander = is_far and touching < self.config.collision.apart_logit  # which the refinement never learnt
+        pose = own if is_bystander else self._object_estimate(held, outputs)
+        return _Grasp(*fused, depth_error, pose, touching, final=own if held.final else None)
 
     def _with_anything(self, picture: Picture, hand: RoughHand, hints: Hints) -> Steps[_Grasp]:
         """A hand without a known object, with the surface of whatever else it holds."""

@@ -270,6 +270,7 @@ class AssociationConfig:
     holding_weight: float = 0.5  # of the logit of holding, which is then added to that
     bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
     max_residual: float = 4.5  # no hand is large enough for an object that is farther still
+    given_depth_error: float = 0.02  # log ratio; of a hand's middle, once the depth of its wrist is given
     tilt_share: float = 0.55  # of a joint's expected error that lies along the line of sight
     max_tilt_residual: float = 3.0  # a given wrist depth that misses by more is a wrong focal length, and no tilt
 

@@ -336,8 +336,15 @@ class Verifier:
                 return located.circle, located.candidate.direction
         return verified.circle, knuckle_direction(verified.joints)
 
-    def matched(self, candidates: list[Candidate], located: LocatedHand) -> tuple[Candidate | None, list[Proposal]]:
-        """A confident grasp's hand whose place is not in doubt, and the others. The locator's may be one more.
+    def is_lone_grasp(self, proposals: list[Proposal]) -> bool:
+        """Whether the only hand is that of a confident grasp, on whose place the detector and the locator agree."""
+        candidate, located = proposals[0] if len(proposals) == 1 else (None, None)
+        if not (candidate and located and located.confident_grasp):
+            return False
+        return candidate.circle.overlap(located.circle) > self._config.grasp_agreed_overlap
+
+    def matched(self, candidates: list[Candidate], located: LocatedHand) -> list[Proposal]:
+        """Each candidate, with the locator's hand if it is the same one. If none is, that hand is one more.
 
         The locator takes faces for hands, but is right about a confident grasp. Beside that, unlikely candidates are
         dropped, and so are fragments of it.
@@ -351,14 +358,12 @@ class Verifier:
                 *(c for c in parts if c.circle.radius < config.fragment_radius * located.circle.radius),
             ]
             likely = [c for c in candidates if expit(c.score) > detection.likely_chance]
-            others: list[Proposal] = [(c, None) for c in likely if all(c is not one for one in dropped)]
-            agreed = grasping.circle.overlap(located.circle) > config.grasp_agreed_overlap
-            return (grasping, others) if agreed else (None, [(grasping, located), *others])
+            return [(grasping, located), *((c, None) for c in likely if all(c is not one for one in dropped))]
         if not located.score > config.min_locator_logit:
-            return None, [(c, None) for c in candidates]
+            return [(c, None) for c in candidates]
         same = next((c for c in candidates if c.circle.overlap(located.circle) > detection.same_hand_overlap), None)
         pairs = [(c, located if c is same else None) for c in candidates]
-        return None, pairs if same else [*pairs, (located.candidate, located)]
+        return pairs if same else [*pairs, (located.candidate, located)]
 
 
 @dataclass(frozen=True)

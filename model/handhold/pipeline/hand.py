@@ -61,12 +61,14 @@ class HandFinder:
             hands.append((yield from self.estimate(picture, pointed_out, hints.side)))
             if hints.max_hands == 1:
                 return hands
-        grasping, others = self._verifier.matched(detections.candidates, detections.located)
-        grasps = [self._grasping(picture, grasping, detections.located)] if grasping else []
-        verified, *rough = yield from together(self._verifier.ranked(picture, others), *grasps)
-        plausible = self._plausible(verified, rough, hints)
-        verified = [*(hand.verified for hand in rough), *verified]
-        rough += yield from together(*(self.estimate(picture, one) for one in plausible))
+        proposals = self._verifier.matched(detections.candidates, detections.located)
+        if self._verifier.is_lone_grasp(proposals):
+            hand = yield from self._grasping(picture, proposals[0][0], detections.located)
+            verified = [hand.verified]
+            rough = [hand] if self._plausible(verified, hints) else []
+        else:
+            verified = yield from self._verifier.ranked(picture, proposals)
+            rough = yield from together(*(self.estimate(picture, one) for one in self._plausible(verified, hints)))
         for hand in sorted(rough, key=lambda one: one.confidence, reverse=True):
             if hand.confidence >= self._presence.threshold and not any(self.same_hand(hand, kept) for kept in hands):
                 hands.append(hand)
@@ -167,14 +169,14 @@ class HandFinder:
         gap = lengths(one.places - other.places).mean() / max(one.circle.radius, other.circle.radius)
         return bool(gap < self._config.same_joints_distance)
 
-    def _plausible(self, verified: list[Verified], posed: list[RoughHand], hints: Hints) -> list[Verified]:
-        """Those worth a run of the hand stage, beside the `posed` ones. A given side may be that of any of them."""
-        kept = [hand.verified for hand in posed]
+    def _plausible(self, verified: list[Verified], hints: Hints) -> list[Verified]:
+        """Those worth a run of the hand stage. A given side may be that of any of them."""
+        kept: list[Verified] = []
         for one in verified:
             is_part = any(one.circle.nesting(better.circle) >= self._part_nesting for better in kept)
             if one.rank > self._min_rank and not is_part:
                 kept.append(one)
-        return kept[len(posed) : None if hints.side else hints.max_hands + self._config.spare_candidates]
+        return kept if hints.side else kept[: hints.max_hands + self._config.spare_candidates]
 
     def _side_first(
         self, side: Side, picture: Picture, hands: list[RoughHand], verified: list[Verified], detections: Detections
