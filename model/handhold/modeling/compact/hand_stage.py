@@ -21,7 +21,7 @@ class HandStage(HandHead):
         self.lixels = LixelHead(21 + 778, self.WIDTH, HAND_SIZE // 8, self.SUMMARY)
         self.whole = nn.Linear(self.SUMMARY, WHOLE_OUTPUTS + 21)
         cells = (HAND_SIZE // 32) ** 2, MobileEncoder.WIDTHS[-1]
-        self.corrector = JointTransformer(self.WIDTH, self.SUMMARY, *cells, width=160, blocks=4) if corrected else None
+        self.corrector = JointTransformer(self.WIDTH, self.SUMMARY, *cells, width=128, blocks=3) if corrected else None
 
     def forward(self, crop: Tensor, tan: Tensor) -> tuple[RoughHand, HandLixels]:
         """RGB (B, 3, 224, 224) from 0 to 1, which spans ±`tan` (B,) at unit depth."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pixel_shuffle
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from handhold.modeling.compact.config import HAND_MAP_CHANNELS, SHAPE_CELLS
 from handhold.modeling.large.backbone import WIDTH
@@ -12,6 +12,7 @@ from handhold.modeling.large.config import CELLS, MAP_STRIDE, MASK_CELLS, PATCH
 from handhold.modeling.layers.decoder import dense
 from handhold.modeling.layers.hand_head import WHOLE_OUTPUTS, HandHead, HandLixels, JointTransformer, RoughHand
 from handhold.modeling.layers.lixel import LixelHead
+from handhold.modeling.layers.mobile import InvertedResidual
 from handhold.modeling.layers.transformer import transformer
 
 
@@ -82,17 +83,17 @@ class LargeHandHead(HandHead):
     def __init__(self) -> None:
         super().__init__()
         width, fine = self.WIDTH, self.FINE
-        self.neck = _Neck(4, width, blocks=3)
+        self.narrow = nn.Sequential(_Narrowing(4, width), InvertedResidual(width, width, width, 3))
         self.summary = dense(width + 1, width)
-        self.finer = nn.Linear(width, 4 * fine)
+        self.finer = nn.Sequential(nn.Conv2d(width, 4 * fine, 1), nn.PixelShuffle(2))
         self.lixels = LixelHead(21 + 778, fine, 2 * CELLS, width, width=64)
         self.whole = nn.Linear(width, WHOLE_OUTPUTS + 21)
-        self.corrector = JointTransformer(fine, width, (CELLS // 2) ** 2, width, width=192, blocks=3)
+        self.corrector = JointTransformer(fine, width, (CELLS // 2) ** 2, 4 * width, width, blocks=4)
 
     def forward(self, tokens: Tensor, tan: Tensor) -> tuple[RoughHand, HandLixels]:
-        whole, cells = self.neck(tokens)
-        summary = self.summary(torch.cat([whole, 5 * tan[:, None]], 1))
-        return self.read(_as_map(self.finer(cells), 2), summary, avg_pool2d(_as_map(cells, 1), 2).flatten(2).mT, tan)
+        narrow = self.narrow(tokens)
+        summary = self.summary(torch.cat([narrow.relu().mean((2, 3)), 5 * tan[:, None]], 1))
+        return self.read(self.finer(narrow), summary, pixel_unshuffle(narrow, 2).flatten(2).mT, tan)
 
 
 class LargeShapeHead(nn.Module):

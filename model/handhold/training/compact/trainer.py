@@ -18,14 +18,14 @@ from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 from handhold.synthetic.scenes.raster import on_plane
 from handhold.training.compact.batches import Batch
 from handhold.training.compact.losses import CompactLosses
-from handhold.training.loop import Step
+from handhold.training.loop import Step, Trainer
 from handhold.training.losses import Terms, backward
 from handhold.training.optimizer import Muon
-from handhold.training.recording import RecordedTrainer
 
 # The hand's encoder has seen real skin, which the scenes could only make it forget.
 ENCODER_RATES = {"hand": 0.3, "locator": 0.5, "object": 0.6}
 _TABLES = re.compile(r"(lixels\.outputs\.\d|identity|position|\.flesh|candidates|mask\.1|cells\.2)(\.weight)?$")
+EAGER_STEPS = 3  # before a CUDA graph is recorded: cuDNN must have chosen its kernels
 SIDE, COLUMNS = 224, 8  # of a preview: pixels of a tile, and tiles in a row
 
 
@@ -86,10 +86,11 @@ def make_optimizer(name: str, stage: nn.Module, shares: Mapping[str, float] | No
     return Muon(rates, {parameter for key, parameter in named.items() if _TABLES.search(key)})
 
 
-class CompactTrainer(RecordedTrainer[Batch]):
+class CompactTrainer(Trainer):
     """`batches` gives the batch of a step's number.
 
-    The stages' kernels are many and small. So on a GPU each stage runs on its own stream, where they overlap.
+    The stages' kernels are many and small. So on a GPU each stage runs on its own stream, where they overlap, and the
+    whole step is recorded once as a CUDA graph.
     """
 
     model: CompactLosses
@@ -99,11 +100,10 @@ class CompactTrainer(RecordedTrainer[Batch]):
         set_training(model)
         optimizers = {optimizer_prefix(name): make_optimizer(name, stage) for name, stage in model.stages().items()}
         super().__init__(model, optimizers, batch_size)
-        self._batches, self._streams = batches, {name: self._runtime.Stream() for name in model.stages()}
-
-    def draw(self, step: Step) -> Batch:
-        self._batch = self._batches(step.number)
-        return self._batch
+        self._batches, self._runtime = batches, torch.get_device_module(model.faces.device)
+        self._streams = {name: self._runtime.Stream() for name in model.stages()}
+        self._taken = 0
+        self._recording: tuple[torch.cuda.CUDAGraph, Batch, list[str], Tensor] | None = None
 
     def _forward(self, batch: Batch) -> dict[str, Terms]:
         """Each stage's terms, queued on its stream."""
@@ -123,7 +123,9 @@ class CompactTrainer(RecordedTrainer[Batch]):
                 terms[name] = model.grasp(name, batch.hand, batch.object, hand, held, len(batch.hand.tan) // 4)
         return terms
 
-    def learn_from(self, batch: Batch, optimizers: list[str]) -> Terms:
+    def _learn_on_streams(self, batch: Batch) -> tuple[list[str], Tensor]:
+        """The terms' names, and their values as one tensor."""
+        self.model.zero_grad()
         terms = self._forward(batch)
         for name, stream in self._streams.items():
             with self._runtime.stream(stream):
@@ -131,7 +133,28 @@ class CompactTrainer(RecordedTrainer[Batch]):
                 self.optimizers[optimizer_prefix(name)].step()
         for stream in self._streams.values():
             self._runtime.current_stream().wait_stream(stream)
-        return {name: value for stage in terms.values() for name, value in stage.items()}
+        joined = {name: value.detach() for stage in terms.values() for name, value in stage.items()}
+        return list(joined), torch.stack(list(joined.values()))
+
+    def _replay(self, batch: Batch) -> tuple[list[str], Tensor]:
+        if self._recording is None:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self._recording = (graph, batch, *self._learn_on_streams(batch))
+        graph, inputs, names, values = self._recording
+        for fixed, new in zip(inputs, batch, strict=True):
+            for buffer, value in zip(fixed, new, strict=True):
+                buffer.copy_(value)
+        graph.replay()
+        return names, values.clone()
+
+    def learn(self, step: Step) -> Terms:
+        self._batch, self._taken = self._batches(step.number), self._taken + 1
+        for name, rate in self.rates(step).items():
+            self.optimizers[name].rate.fill_(rate)
+        recorded = self.model.faces.is_cuda and self._taken > EAGER_STEPS
+        names, values = self._replay(self._batch) if recorded else self._learn_on_streams(self._batch)
+        return dict(zip(names, values, strict=True))
 
     def preview(self, path: Path) -> None:
         save_preview(self.model.network.eval(), self._batch, path)

@@ -15,7 +15,7 @@ from handhold.training.everyday.photo_scenes import SIZE, PhotoScenes
 from handhold.training.everyday.variation import varied
 from handhold.training.optimizer import batch_size
 
-REUSE, POOLED_RENDERS = 5, 40  # crops that are taken of a render, on average; calls of the renderer that the pool holds
+REUSE, POOLED_RENDERS = 5, 64  # crops that are taken of a render, on average; calls of the renderer that the pool holds
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Examples:
     def __init__(
         self, library: Library, photographs: Photographs, mix: tuple[float, ...], grasps: Grasps, widest: float
     ) -> None:
-        self.library, self.photographs, count = library, photographs, batch_size(library.device, 8, 128)
+        self.library, self.photographs, count = library, photographs, batch_size(library.device, 8)
 
         def make() -> Scenes:
             chosen = grasps[torch.randint(len(grasps), (count,), device=library.device)]

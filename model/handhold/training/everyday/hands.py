@@ -19,7 +19,6 @@ from handhold.training.compact.batches import (
     LEAST_VISIBLE,
     Aims,
     HandBatch,
-    ObjectBatch,
     draw,
     hand_aims,
     hand_crops,
@@ -30,18 +29,16 @@ from handhold.training.compact.trainer import make_optimizer, optimizer_prefix, 
 from handhold.training.everyday.examples import Examples, Photographs
 from handhold.training.features import Tokenizer, frozen
 from handhold.training.loop import RunFiles, Schedule, Step, Trainer, TrainingLoop
-from handhold.training.losses import Terms, backward, length, masked_mean
+from handhold.training.losses import Terms, length, masked_mean
 from handhold.training.optimizer import batch_size, mixed_precision
-from handhold.training.recording import RecordedTrainer
 
 MIX = (0.62, 0.07, 0.21, 0.02, 0.01, 0.07)  # of the renders, as in `layout`
-WIDEST = 1.15  # times the usual field of view
+WIDEST = 1.3  # times the usual field of view
 FARTHEST_PAIR = 1.3  # metres; the object's stage has seen nothing farther
 HIDDEN_STEP = 3  # every third photograph gets a rendered thing laid over it, as most show a hand in plain view
 TWIN_STEP, TWIN_SHIFT, TWIN_TURN = 6, 0.04, 0.06  # every sixth crop is cut twice, so many radii and radians apart
-REFINEMENT_FROM, REFINEMENT_RATE = 0.6, 0.8  # the share of the time after which the hand is steady enough; of the rate
-ENCODER_RATE = 0.15  # of the hand stage's rate; more would cost what MediaPipe's encoder knows of real hands
-_Crops = tuple[HandBatch, ObjectBatch | tuple[()]]  # the objects only while the refinement learns
+REFINEMENT_FROM, REFINEMENT_RATE = 0.5, 0.6  # the share of the time after which the hand is steady enough; of the rate
+CORRECTOR_RATE = 1.6  # of the hand stage's rate, since its encoder and decoder have been trained before
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Shares:
     wrong_side: float  # mirrored the wrong way
 
 
-COMPACT_SHARES, LARGE_SHARES = Shares(0.15, 0.22, 0.1, WRONG_SIDE_SHARE), Shares(0, 0.12, 0.06, WRONG_SIDE_SHARE)
+COMPACT_SHARES, LARGE_SHARES = Shares(0.15, 0.24, 0.12, WRONG_SIDE_SHARE), Shares(0, 0.18, 0.1, 0.25)
 
 
 class _Batches:
@@ -96,18 +93,7 @@ class _Batches:
         }
 
 
-class _HandTrainer(RecordedTrainer[_Crops]):
-    def terms(self, crops: _Crops, optimizers: list[str]) -> Terms:
-        raise NotImplementedError
-
-    def learn_from(self, batch: _Crops, optimizers: list[str]) -> Terms:
-        backward(terms := self.terms(batch, optimizers))
-        for name in optimizers:
-            self.optimizers[name].step()
-        return terms
-
-
-class _CompactTrainer(_HandTrainer):
+class _CompactTrainer(Trainer):
     """On photographs, probes must find `published`'s features in the encoder's, or renders would drive them out."""
 
     def __init__(self, model: CompactLosses, published: MobileEncoder, batches: _Batches) -> None:
@@ -120,18 +106,16 @@ class _CompactTrainer(_HandTrainer):
         )
         self._refinements = [name for name in model.stages() if name in ("refined", "ablation")]
         stages = {name: model.stages()[name] for name in ("hand", *self._refinements)} | {"probes": self._probes}
-        shares = {"encoder": ENCODER_RATE}
-        optimizers = {optimizer_prefix(name): make_optimizer(name, stage, shares) for name, stage in stages.items()}
+        faster = {"corrector": CORRECTOR_RATE}
+        optimizers = {optimizer_prefix(name): make_optimizer(name, stage, faster) for name, stage in stages.items()}
         super().__init__(nn.ModuleDict({"model": model, "probes": self._probes}), optimizers, batches.size)
 
-    def rates(self, step: Step) -> dict[str, float]:
-        refining = self._refinements if step.share_done >= REFINEMENT_FROM else []
-        rates = {"hand": 1.0, "probes": 1.0} | dict.fromkeys(refining, REFINEMENT_RATE)
-        return {optimizer_prefix(name): share * step.rate for name, share in rates.items()}
+    def _refining(self, step: Step) -> list[str]:
+        return self._refinements if step.share_done >= REFINEMENT_FROM else []
 
-    def draw(self, step: Step) -> _Crops:
-        hands, paired = self._batches()
-        return hands, object_batch(paired, self._batches.library) if step.share_done >= REFINEMENT_FROM else ()
+    def rates(self, step: Step) -> dict[str, float]:
+        rates = {"hand": 1.0, "probes": 1.0} | dict.fromkeys(self._refining(step), REFINEMENT_RATE)
+        return {optimizer_prefix(name): share * step.rate for name, share in rates.items()}
 
     def _held_features(self, features: list[Tensor], images: Tensor) -> Tensor:
         with torch.no_grad():
@@ -141,29 +125,28 @@ class _CompactTrainer(_HandTrainer):
             probed = [probe(own) for probe, own in zip(self._probes, features[2:], strict=True)]
         return torch.stack([mse_loss(own.float(), target) for own, target in zip(probed, standard, strict=True)]).mean()
 
-    def terms(self, crops: _Crops, optimizers: list[str]) -> Terms:
-        model, batches, features, (batch, things) = self._losses, self._batches, [], crops
+    def losses(self, step: Step) -> Terms:
+        model, batches, features = self._losses, self._batches, []
+        batch, paired = batches()
         with model.network.hand.encoder.register_forward_hook(lambda _, __, outputs: features.extend(outputs[0])):
             terms, hand = model.hand(batch)
         real = batches.photographed
         terms["held_features"] = self._held_features([maps[real] for maps in features], batch.image[real])
-        if things:
+        if refinements := self._refining(step):
+            things = object_batch(paired, batches.library)
             _, held = model.object(things)
-            for name in self._refinements:
+            for name in refinements:
                 terms |= model.grasp(name, batch, things, hand, held, batches.paired)
         return terms | batches.steadiness(model.network.grasp.regressor @ hand.vertices, batch)
 
 
-class _LargeTrainer(_HandTrainer):
+class _LargeTrainer(Trainer):
     def __init__(self, head: LargeHandHead, backbone: Tokenizer, losses: HandLosses, batches: _Batches) -> None:
         super().__init__(head.train(), {"optimizer.": make_optimizer("head", head)}, batches.size)
         self._head, self._backbone, self._losses, self._batches = head, backbone, losses, batches
 
-    def draw(self, step: Step) -> _Crops:
-        return self._batches()[0], ()
-
-    def terms(self, crops: _Crops, optimizers: list[str]) -> Terms:
-        batch, _ = crops
+    def losses(self, step: Step) -> Terms:
+        batch, _ = self._batches()
         tokens = self._backbone(batch.image)
         with mixed_precision(tokens.device):
             rough, lixels = self._head(tokens, batch.tan)
@@ -184,7 +167,7 @@ def train_hand_stage(
     path: Path,
 ) -> Progress:
     """`published` is MediaPipe's encoder. The locator and the object's stage stay as they are."""
-    batches = _Batches(library, photos, COMPACT_SHARES, batch_size(library.device, 20, 222))
+    batches = _Batches(library, photos, COMPACT_SHARES, batch_size(library.device, 20, 300))
     return _run(_CompactTrainer(model, published, batches), schedule, path)
 
 
@@ -200,5 +183,5 @@ def train_large_hand(
     assert head.corrector is not None
     head.corrector.spread[:] = torch.tensor(hand.joint_spread)
     losses = HandLosses(torch.tensor(hand.regressor), torch.tensor(hand.faces).long()).to(library.device)
-    batches = _Batches(library, photos, LARGE_SHARES, batch_size(library.device, 12, 168))
+    batches = _Batches(library, photos, LARGE_SHARES, batch_size(library.device, 12, 216))
     return _run(_LargeTrainer(head, backbone, losses, batches), schedule, path)
