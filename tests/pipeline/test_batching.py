@@ -1,20 +1,20 @@
 """Every request gets its own answer, however the tasks and graphs interleave."""
 
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
-from handhold.backends import JoinedBackend, in_batches
+from handhold.backends import JoinedBackend
 from handhold.pipeline.batching import ask, run_together, together
 
 
 def backend(graphs, batch_sizes):
-    def run(graph, inputs):
-        batch_sizes.append(len(inputs["x"]))
-        return {"x": graphs[graph](inputs["x"])}
+    def run(requests):
+        if requests:
+            batch_sizes.append(len(requests))
+        return [{"x": graphs[graph](inputs["x"])} for graph, inputs in requests]
 
-    return SimpleNamespace(name="numpy", device="cpu", precision="float32", run=partial(in_batches, run))
+    return SimpleNamespace(name="numpy", device="cpu", precision="float32", run=run)
 
 
 def chain(x, *graphs):

@@ -53,5 +53,4 @@ def material(tmp_path_factory):
                 module.momentum = 1
         encoder(torch.rand(2, 3, 96, 96))
         save_file(encoder.state_dict(), folder / f"{name}_encoder.safetensors")
-    save_file(torch.nn.Linear(MobileEncoder.POOLED, 44).state_dict(), folder / "hand_landmarks.safetensors")
     return folder

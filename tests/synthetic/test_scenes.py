@@ -8,10 +8,11 @@ from handhold.bundle.manifest import OBJECTS_FILE, shipped_folder
 from handhold.bundle.templates import load_templates
 from handhold.geometry.contact import Surface
 from handhold.pipeline.crops import Circle, Picture
-from handhold.synthetic.scenes.grasps import mirror_signs
+from handhold.synthetic.scenes.grasps import Grasper, mirror_signs
 from handhold.synthetic.scenes.layout import BARE, EMPTY, lay_out
 from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.parts import FIRST_THING, HAND
+from handhold.synthetic.scenes.poses import random_builds
 from handhold.synthetic.scenes.raster import rasterize
 from handhold.synthetic.scenes.render import SCENE_SIZE, render
 from handhold.synthetic.scenes.rig import Build
@@ -50,6 +51,18 @@ def test_grasps_touch_without_sinking_in(library):
     )
     assert len(depths) >= 20 and 0 < grasps.left.sum() < len(depths)
     assert depths.max() < 0.003 and depths.min() > -0.007
+
+
+def test_gestures_include_pinches_flat_hands_and_raised_thumbs(library):
+    torch.manual_seed(0)
+    rig, angles = library.rig, Grasper(library.rig).gestures(400)
+    joints = rig.regressor @ rig.skin(angles, random_builds(len(angles), rig.vertices.device), rig.mesh_indices)[0]
+    thumb, tips = joints[:, 4], joints[:, 8::4]
+    reach, gaps = (tips - joints[:, :1]).norm(dim=2), (tips - thumb[:, None]).norm(dim=2).amin(1)
+    fanned = (tips[:, 0, 0] - tips[:, 3, 0]).abs() - (joints[:, 5, 0] - joints[:, 17, 0]).abs()  # beyond the knuckles
+    flat = (reach.amin(1) > 0.12) & (fanned < 0)
+    raised = (reach.amax(1) < 0.09) & (gaps > 0.07)
+    assert min((gaps < 0.02).float().mean(), flat.float().mean(), raised.float().mean()) > 0.04
 
 
 def test_labels_lie_where_the_pixels_are(library):

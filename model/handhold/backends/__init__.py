@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from handhold.bundle.manifest import PRECISIONS, Bundle, shipped_folder
@@ -38,17 +37,6 @@ class Backend(Protocol):
 
     def run(self, requests: Sequence[Request]) -> list[Arrays]:
         """Each request's outputs. No array has a batch axis."""
-
-
-def in_batches(run: Callable[[str, Arrays], Arrays], requests: Sequence[Request]) -> list[Arrays]:
-    """Answer `requests` with one call of `run` for each graph, on arrays whose first axis is the batch."""
-    answers: list[Arrays] = [{} for _ in requests]
-    for graph in dict.fromkeys(name for name, _ in requests):
-        rows = [row for row, (name, _) in enumerate(requests) if name == graph]
-        outputs = run(graph, {key: np.stack([requests[row][1][key] for row in rows]) for key in requests[rows[0]][1]})
-        for place, row in enumerate(rows):
-            answers[row] = {key: array[place] for key, array in outputs.items()}
-    return answers
 
 
 class JoinedBackend:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from handhold.arrays import Floats
-from handhold.backends import Arrays, Backend, JoinedBackend, Request, in_batches, open_backend
+from handhold.backends import Arrays, Backend, JoinedBackend, Request, open_backend
 from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
 from handhold.datasets.frames import Frame
 from handhold.errors import ModelError
@@ -47,13 +47,10 @@ class _WithoutAttention:
         self._stage.load_state_dict(state, strict=False)
         set_meshes(self._stage, bundle.hand, templates)
 
-    def run(self, requests: Sequence[Request]) -> list[Arrays]:
-        return in_batches(self._refine, requests)
-
     @torch.inference_mode()
-    def _refine(self, _: str, inputs: Arrays) -> Arrays:
-        outputs = self._stage(Pair(**{name: torch.from_numpy(array) for name, array in inputs.items()}))
-        return {name: tensor.numpy() for name, tensor in outputs._asdict().items()}
+    def run(self, requests: Sequence[Request]) -> list[Arrays]:
+        pairs = (Pair(**{name: torch.from_numpy(array[None]) for name, array in one.items()}) for _, one in requests)
+        return [{name: tensor.numpy()[0] for name, tensor in self._stage(pair)._asdict().items()} for pair in pairs]
 
 
 class Trial(Predictor):

@@ -23,7 +23,7 @@ from handhold.geometry.contact import Surface
 from handhold.images import load_image
 from handhold.modeling.compact.config import PATCHES
 from handhold.synthetic.assets.photos import label_photos
-from handhold.synthetic.assets.pretrained import imagenet_encoder, landmark_network
+from handhold.synthetic.assets.pretrained import imagenet_encoder, landmark_verifier
 from handhold.synthetic.scenes.grasps import DistanceField, Grasper, Grasps
 from handhold.synthetic.scenes.rig import RIG_FILE, Rig
 from handhold.synthetic.scenes.shapes import Shapes
@@ -201,9 +201,8 @@ def copy_backgrounds(folders: list[Path], output: Path) -> None:
 
 def build_starting_points(hand_photos: Path, mediapipe_wheel: Path, output: Path) -> None:
     """Write the pretrained encoders and the model-labelled photographs."""
-    teacher = landmark_network(mediapipe_wheel)
+    teacher = landmark_verifier(mediapipe_wheel)
     label_photos(hand_photos, teacher, output)
     for name, encoder in [("hand", teacher.encoder), ("imagenet", imagenet_encoder())]:
         state = {key: value.half() if value.ndim == 4 else value for key, value in encoder.state_dict().items()}
         save_file(state, output / f"{name}_encoder.safetensors")
-    save_file(teacher.outputs.state_dict(), output / "hand_landmarks.safetensors")

@@ -14,12 +14,12 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from handhold.arrays import Floats, Pixels
 from handhold.geometry.skeleton import PARENTS
-from handhold.synthetic.assets.pretrained import LandmarkNetwork
+from handhold.modeling.compact.verifier import HandVerifier
 
 SIZE = 100
 
 
-def _label(teacher: LandmarkNetwork, photo: Pixels) -> tuple[Floats, bool] | None:
+def _label(teacher: HandVerifier, photo: Pixels) -> tuple[Floats, bool] | None:
     """Landmarks (21, 2) from −1 to 1 and whether the hand is left; None unless the mirror image agrees."""
     image = torch.tensor(photo).permute(2, 0, 1).expand(2, -1, -1, -1) / 255
     centre, half = torch.zeros(2), 1.0
@@ -28,7 +28,9 @@ def _label(teacher: LandmarkNetwork, photo: Pixels) -> tuple[Floats, bool] | Non
         grid = affine_grid(
             torch.cat([linear, centre.expand(2, 2)[..., None]], 2), [2, 3, 224, 224], align_corners=False
         )
-        landmarks, presence, right = teacher(grid_sample(image, grid, padding_mode="border", align_corners=False))
+        landmarks, presence, right = teacher.landmarks(
+            grid_sample(image, grid, padding_mode="border", align_corners=False)
+        )
         both = landmarks @ linear + centre
         low, high = both.mean(0).aminmax(dim=0)
         centre, half = (low + high) / 2, 0.85 * float((high - low).max())
@@ -63,7 +65,7 @@ def save_photos(photos: Pixels, coverage: Pixels, landmarks: Floats, left: NDArr
     np.savez_compressed(output / "photos.npz", coverage=coverage, landmarks=landmarks, left=left)
 
 
-def label_photos(archive: Path, teacher: LandmarkNetwork, output: Path) -> int:
+def label_photos(archive: Path, teacher: HandVerifier, output: Path) -> int:
     """Write the usable photographs of a zip file to the folder `output`, and return their number."""
     rows = []
     with zipfile.ZipFile(archive) as files:

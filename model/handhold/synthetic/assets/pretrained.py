@@ -8,29 +8,16 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
+from handhold.modeling.compact.config import VERIFIER_SIZE
 from handhold.modeling.compact.detector import PalmTrunk
+from handhold.modeling.compact.verifier import HandVerifier
 from handhold.modeling.layers.mobile import ConvNorm, MobileEncoder
 
 IMAGENET_MODEL = "timm/efficientnet_lite0.ra_in1k"
 PALM_FILE = "mediapipe/modules/palm_detection/palm_detection_full.tflite"
 LANDMARK_FILE = "mediapipe/modules/hand_landmark/hand_landmark_full.tflite"
-
-
-class LandmarkNetwork(nn.Module):
-    """MediaPipe's, which labels photographs. Its crops span `MARGIN` radii each way, and their fingers point down."""
-
-    SIZE, MARGIN = 224, 1.6
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.encoder, self.outputs = MobileEncoder(24, 64), nn.Linear(MobileEncoder.POOLED, 2 + 21 * 2)
-
-    def forward(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From RGB between 0 and 1: joints (B, 21, 2) from −1 to 1, and chances (B,) of a hand and of a right one."""
-        outputs = self.outputs(self.encoder(crop)[1])
-        return outputs[:, 2:].unflatten(1, (21, 2)), outputs[:, 0].sigmoid(), outputs[:, 1].sigmoid()
 
 
 def _units(encoder: MobileEncoder) -> list[ConvNorm]:
@@ -83,27 +70,21 @@ def imagenet_encoder() -> MobileEncoder:
     return encoder.eval()
 
 
-def landmark_network(wheel: Path) -> LandmarkNetwork:
-    """With the weights in the wheel of mediapipe.
+def landmark_verifier(wheel: Path) -> HandVerifier:
+    """A verifier around MediaPipe's hand landmark network, for crops whose fingers point down.
 
     TensorFlow pads a strided convolution on the far side and PyTorch on the near one, so turning the kernels and
     the image by half a turn gives the same numbers.
     """
-    network, layers = LandmarkNetwork(), _tflite_layers(wheel, LANDMARK_FILE)
-    for unit, (weight, bias) in zip(_units(network.encoder), layers[:-4], strict=True):
+    verifier, layers = HandVerifier(), _tflite_layers(wheel, LANDMARK_FILE)
+    for unit, (weight, bias) in zip(_units(verifier.encoder), layers[:-4], strict=True):
         unit.conv.weight.data[:], unit.norm.bias.data[:] = weight.flip(2, 3), bias
         unit.norm.weight.data.fill_((1 + unit.norm.eps) ** 0.5)
     right, presence, (weight, bias), _ = layers[-4:]
-    planar, half = torch.arange(len(bias)) % 3 < 2, network.SIZE / 2
+    planar, half = torch.arange(len(bias)) % 3 < 2, VERIFIER_SIZE / 2
     weights, biases = map(
         torch.cat, zip(presence, right, [-weight[planar] / half, 1 - bias[planar] / half], strict=True)
     )
-    network.outputs.load_state_dict({"weight": weights, "bias": biases})
-    return network.eval().requires_grad_(False)
-
-
-def load_landmark_network(material: Path) -> LandmarkNetwork:
-    network = LandmarkNetwork()
-    network.encoder.load_state_dict(load_file(material / "hand_encoder.safetensors"))
-    network.outputs.load_state_dict(load_file(material / "hand_landmarks.safetensors"))
-    return network.eval().requires_grad_(False)
+    verifier.head.landmarks.load_state_dict({"weight": weights, "bias": biases})
+    verifier.head.correct.weight.data *= 0.1
+    return verifier.eval()
