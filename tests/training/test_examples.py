@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from handhold.geometry.skeleton import AS_IN_MEDIAPIPE
-from handhold.pipeline.crops import Circle
 from handhold.synthetic.scenes import parts
 from handhold.synthetic.scenes.layout import GRASP, PHOTO, UNPOSED, lay_out
 from handhold.synthetic.scenes.library import Library
@@ -18,7 +16,6 @@ from handhold.training.augmentation import cut_labels, hand_circle, view_grid
 from handhold.training.compact.batches import Aims, hand_crops
 from handhold.training.everyday.examples import Photographs
 from handhold.training.everyday.labels import FIRST_HAND, NO_JOINTS, HandLabel, LabelledPicture
-from handhold.training.everyday.landmarks import with_landmarks
 from handhold.training.everyday.photo_scenes import MARGIN, SIZE, hand_free_scenes, hand_scenes
 from handhold.training.everyday.shapes import ShapeBatches
 from handhold.training.everyday.variation import varied
@@ -67,38 +64,6 @@ def test_a_mistake_of_the_detectors_that_lies_on_a_hand_is_not_taught_as_none(tm
     corner = replace(hand, circle=replace(hand.circle, centre=np.array([450.0, 350.0]), radius=30.0))
     few, many = (hand_free_scenes([path], lambda _, p=p: [(0.9, p)] * 3 + [(0.9, corner)], CPU) for p in (hand, corner))
     assert len(many.weights) - len(few.weights) == 3 and not few.held.any()
-
-
-class ReadsColours:
-    """Finds a right hand's `joints` (21, 2) exactly, in crops of a picture whose red and green are its x and y."""
-
-    def __init__(self, joints):
-        self.joints = torch.tensor(joints).float()
-
-    def landmarks(self, crops):
-        places = 255 * crops[:, :2].permute(0, 2, 3, 1)
-        nearest = torch.cdist(self.joints[None], places.flatten(1, 2)).argmin(2)
-        slopes = torch.stack([places[:, 100, 120], places[:, 120, 100]], 1) - places[:, 100, 100, None]
-        return cell_places(224, CPU).flatten(0, 1)[nearest], torch.ones(len(crops)), (slopes.det() > 0).float()
-
-
-def test_landmarks_move_the_joints_that_mediapipe_shares_but_only_if_side_and_place_agree(tmp_path):
-    torch.manual_seed(0)
-    joints, pixels = (
-        np.random.default_rng(0).uniform(90, 170, (21, 2)),
-        np.indices((1, 256, 256))[::-1, 0].transpose(1, 2, 0),
-    )
-    labels = {"true": (0, 1), "near": (5, 1), "far": (15, 1), "left": (5, 0)}
-    for name, (miss, right) in labels.items():
-        hands = [HandLabel.of_joints(joints + miss, right)]
-        LabelledPicture(pixels.astype(np.uint8), np.zeros((256, 256), np.uint8), hands).save(tmp_path / name)
-    before = hand_scenes(tmp_path, [tmp_path / name for name in labels], [], [], CPU)
-    after = with_landmarks(before, ReadsColours(joints))
-    moves = (on_plane(after.scenes.joints) - on_plane(before.scenes.joints)) / before.scenes.tan[:, None, None]
-    pixel, shared = 1 / MARGIN / Circle.around(joints).radius, torch.tensor(AS_IN_MEDIAPIPE)
-    assert moves[0].abs().max() < pixel and (moves[1, shared] + 5 * pixel).abs().max() < pixel
-    assert not moves[1, ~shared].any() and not moves[2:].any()
-    assert (after.weights < before.weights).tolist() == [False, False, True, True]
 
 
 @pytest.fixture(scope="module")

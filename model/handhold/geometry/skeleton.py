@@ -19,8 +19,6 @@ BONE_PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14)  # in either
 MOVES_WITH = np.linalg.inv(np.eye(16) - np.tril(np.eye(16)[list(BONE_PARENTS)], -1)).round()
 _LINKS = tuple((slice(link, 16, 3), slice(link - 1, 15, 3) if link > 1 else 0) for link in (1, 2, 3))  # and parents
 TIP_JOINTS = (4, 8, 12, 16, 20)
-# Whether MediaPipe puts each joint where we do. Its wrist, its knuckles and the base of its thumb lie elsewhere.
-AS_IN_MEDIAPIPE = tuple(joint > 2 and joint % 4 != 1 for joint in range(21))
 TIP_VERTICES = (744, 333, 444, 555, 672)
 WRIST, INDEX_KNUCKLE, MIDDLE_KNUCKLE, LITTLE_KNUCKLE = 0, 5, 9, 17
 

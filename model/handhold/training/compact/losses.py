@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from handhold.bundle.hand_model import HandModel
 from handhold.bundle.templates import Template
-from handhold.geometry.skeleton import AS_IN_MEDIAPIPE, PARENTS
+from handhold.geometry.skeleton import PARENTS
 from handhold.modeling.compact.grasp_stage import COMPACT_REFINER, Grasp, GraspStage, Pair
 from handhold.modeling.compact.locator import Located
 from handhold.modeling.compact.network import CompactNetwork, set_meshes
@@ -81,7 +81,9 @@ class HandLosses(nn.Module):
 
     def __init__(self, regressor: Tensor, faces: Tensor) -> None:
         super().__init__()
-        shared = torch.tensor(AS_IN_MEDIAPIPE)  # which labels the photographs
+        joint = torch.arange(21)
+        # MediaPipe, which labels the photographs, puts the wrist and the knuckles elsewhere than MANO does.
+        shared = (joint % 4 != 1) & (joint > 2)
         tables = {"regressor": regressor, "faces": faces, "parents": torch.tensor(PARENTS), "shared_joints": shared}
         for name, table in tables.items():
             self.register_buffer(name, table.clone(), persistent=False)

@@ -16,14 +16,13 @@ from handhold.synthetic.scenes.render import Scenes
 from handhold.training.augmentation import cut, to_crop, view_grid
 from handhold.training.compact.batches import LEAST_VISIBLE, Aims, draw
 from handhold.training.everyday.examples import Examples, Photographs
-from handhold.training.everyday.landmarks import with_landmarks
 from handhold.training.features import FeatureCache, Samples, frozen
 from handhold.training.loop import Schedule, fit
 from handhold.training.losses import Terms, error_likelihood, length, smoothed_binary_entropy
 
 BATCH = 64
-MIX, WIDEST = (0.66, 0.06, 0.28), 1.05  # of the renders: grasps, reaching hands and bare ones; times the usual view
-PHOTOGRAPH_SHARE = 0.2  # of the crops
+MIX, WIDEST = (0.68, 0.08, 0.24), 1.5  # of the renders: grasps, reaching hands and bare ones; times the usual view
+PHOTOGRAPH_SHARE = 0.3  # of the crops
 
 
 def train_joint_head(
@@ -32,17 +31,16 @@ def train_joint_head(
     """`folder` keeps the frozen features of `samples` crops, and the head's checkpoint."""
     head, encoder, device = verifier.joint_head, frozen(verifier.encoder), library.device
     examples, posed = Examples(library, photos, MIX, library.grasps, WIDEST), photos.hands.scenes.kind == TAUGHT
-    hands = with_landmarks(photos.hands, verifier)
 
     @torch.no_grad()
     def make(_: Generator, count: int) -> Samples:
         real = round(PHOTOGRAPH_SHARE * count) if posed.any() else 0
-        pool, photographed = examples.renders(count - real), draw(hands.weights * posed, real + 1)[1:]
+        pool, photographed = examples.renders(count - real), draw(photos.hands.weights * posed, real + 1)[1:]
         renders = pool[draw((pool.visible[:, 0] > LEAST_VISIBLE).float(), count - real)]
-        scenes = Scenes.join([hands.scenes[photographed], renders])
+        scenes = Scenes.join([photos.hands.scenes[photographed], renders])
         scenes = examples.varied(scenes, torch.arange(0, real, 2, device=device))
         aims = Aims.at(scenes.joints, chance(0.5, (count,), device)).jittered(
-            0.12, uniform(0.1, 0.5, (count, 1), device)
+            0.1, uniform(0.1, 0.5, (count, 1), device)
         )
         view, tan = aims.views(VERIFIER_MARGIN)
         images, joints = cut(scenes.image, view_grid(view, tan, scenes.tan, VERIFIER_SIZE)), scenes.joints @ view.mT

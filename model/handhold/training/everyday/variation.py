@@ -19,7 +19,7 @@ from handhold.training.augmentation import covered, hand_circle
 WELL_EXPOSED, NEW_SKIN, NEW_BACKGROUND, SECOND_HAND, CUT_OFF, COVERED = 0.45, 0.15, 0.35, 0.12, 0.16, 0.3
 GLOVED, IN_FRONT = 0.15, 0.35  # of those with new skin; of the second hands
 # For each side in pixels, the share of the scenes that are shrunk to it and saved as JPEG
-RESOLUTIONS = {320: 0.25, 224: 0.12, 160: 0.06, 112: 0.03, 64: 0.012}
+RESOLUTIONS = {320: 0.25, 224: 0.12, 160: 0.08, 112: 0.05, 64: 0.025}
 Change = Callable[[Tensor, Scenes], Tensor]  # of images (B, 3, S, S) from 0 to 255, which show those scenes
 
 
