@@ -122,6 +122,7 @@ class HandConfig:
     min_rank: float = -0.5  # logit; a candidate ranked lower is not worth a run of the hand stage
     spare_candidates: int = 2  # that run beyond `max_hands`, since some will be rejected
     same_joints_distance: float = 0.55  # radii; results whose joints are on average nearer are of one hand
+    pair_joints_distance: float = 0.25  # the same, for results that are surely a left and a right hand
     max_evidence_logit: float = 8.0  # beyond it, a network's certainty says no more
     disagreement_floor: float = 0.05  # radii; the networks define the joints differently by about this much
     side_logit_weight: float = 0.15  # of the hand stage's logit when the sides are compared, beside the verifier's sum

@@ -163,17 +163,25 @@ class HandFinder:
         return Circle(around.centre, max(around.radius, least))
 
     def same_hand(self, one: RoughHand, other: RoughHand) -> bool:
-        return one.circle.nesting(other.circle) > self._part_nesting or self.same_joints(one, other)
+        return self._is_part(one.circle, other.circle, one.verified, other.verified) or self.same_joints(one, other)
 
     def same_joints(self, one: RoughHand, other: RoughHand) -> bool:
+        config, is_pair = self._config, self._is_pair(one.verified, other.verified)
         gap = lengths(one.places - other.places).mean() / max(one.circle.radius, other.circle.radius)
-        return bool(gap < self._config.same_joints_distance)
+        return bool(gap < (config.pair_joints_distance if is_pair else config.same_joints_distance))
+
+    def _is_pair(self, one: Verified, other: Verified) -> bool:
+        """Whether they are surely a left and a right hand, which overlap when they are clasped."""
+        return one.right * other.right < 0 and min(abs(one.right), abs(other.right)) >= self._decided_side
+
+    def _is_part(self, circle: Circle, around: Circle, one: Verified, other: Verified) -> bool:
+        return circle.nesting(around) > self._part_nesting and not self._is_pair(one, other)
 
     def _plausible(self, verified: list[Verified], hints: Hints) -> list[Verified]:
         """Those worth a run of the hand stage. A given side may be that of any of them."""
         kept: list[Verified] = []
         for one in verified:
-            is_part = any(one.circle.nesting(better.circle) >= self._part_nesting for better in kept)
+            is_part = any(self._is_part(one.circle, better.circle, one, better) for better in kept)
             if one.rank > self._min_rank and not is_part:
                 kept.append(one)
         return kept if hints.side else kept[: hints.max_hands + self._config.spare_candidates]
