@@ -4,6 +4,7 @@ import subprocess
 import tarfile
 from dataclasses import replace
 from io import BytesIO
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from PIL import Image
 
 from handhold import InputError, Predictor
 from handhold.backends import WatchedBackend
-from handhold.bundle.manifest import WEIGHTS_FILE, Bundle
+from handhold.bundle.manifest import WEIGHTS_FILE, Bundle, shipped_folder
 from handhold.modeling import checkpoint
+from handhold.pipeline.config import load_config
+from handhold.pipeline.crops import Circle
 from handhold.pipeline.hand import HandFinder
 from support import ROOT
 from support.example import IMAGE, PLACES, SIDE, TRUTH
@@ -136,3 +139,16 @@ def test_a_bundle_of_format_1_opens_whole_and_answers(predictor, tmp_path):
         result = Predictor(folder, backend).predict(PAIR, hand="right")
         assert (result.model.version, result.object.name, len(result.hands)) == ("e0eeb86f1558", TRUTH["object"], 2)
         assert miss(result.hand, PLACES) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("sides", "gap", "is_one"),
+    [((15, -15), 0.4, False), ((15, 15), 0.4, True), ((15, -2), 0.4, True), ((15, -15), 0.1, True)],
+)
+def test_overlapping_results_are_two_hands_only_if_surely_left_and_right_and_not_on_the_same_joints(sides, gap, is_one):
+    bundle, radius = Bundle.open(shipped_folder()), Circle.around(PLACES).radius
+    one, other = (
+        SimpleNamespace(places=places, circle=Circle.around(places), verified=SimpleNamespace(right=side))
+        for places, side in zip([PLACES, PLACES + np.array([gap * radius, 0])], sides, strict=True)
+    )
+    assert HandFinder(bundle.hand, load_config(bundle)).same_hand(one, other) == is_one
