@@ -139,7 +139,7 @@ def test_fit_learns_only_the_given_parameters_and_not_from_metrics(tmp_path):
 
     def losses(rng):
         inputs = torch.tensor(rng.normal(size=(8, 1)), dtype=torch.float32)
-        return {"error": (layer(inputs) - 2 * inputs - bias).square().mean(), "size_mm": 50 * layer.weight.sum()}
+        return {"error": (layer(inputs) - 2 * inputs - bias).square().mean(), "size_mm": 25 * layer.weight.sum()}
 
     fit(layer, losses, 8, {layer.weight: 50.0}, Schedule(steps=150, warm_up_steps=1), path)
     np.testing.assert_allclose(layer.weight.item(), 2, atol=0.05)

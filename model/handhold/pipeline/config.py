@@ -107,9 +107,7 @@ class VerificationConfig:
     decided_side_logit: float = 7.0  # of their sum; under it, a mirror is checked too, and both sides are posed
     grasp_part_nesting: float = 0.6  # a candidate that lies so far within the locator's hand is what shows of it
     fragment_radius: float = 0.5  # of that hand's; a smaller part is fingertips on the object's far side
-    grasp_agreed_overlap: float = (
-        0.4  # of the locator's circle and the detector's, from which the hand is posed at once
-    )
+    grasp_agreed_overlap: float = 0.4  # of the locator's circle and the detector's, to pose the hand at once
     agreed_overlap: float = 0.6  # at which the locator's circle and the verifier's say the same
     min_locator_logit: float = 0.0  # under even odds, the locator's hand is no candidate
     hidden_landmark_logit: float = 0.0  # under even odds, the verifier's joints cover only what shows of a hand
@@ -266,7 +264,7 @@ class AssociationConfig:
     # Where the depths leave a grasp in doubt, the shape stage says whether the hand looks as if it held something.
     doubtful_residual: float = 2.5  # by which the object is too near: it is in a small hand, or in front of any hand
     small_hand_logit: float = 1.0  # of holding, above which the hand is then taken for a small one
-    small_hand_residual: float = 7.5  # in place of `bystander_residual`, for such a hand
+    small_hand_residual: float = 6.0  # in place of `bystander_residual`, for such a hand; beyond it is an infant's
     doubtful_touch_logit: float = 3.0  # of the grasp stage's, under which a touch is in doubt
     holding_weight: float = 0.5  # of the logit of holding, which is then added to that
     bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
