@@ -264,7 +264,7 @@ class AssociationConfig:
     # Where the depths leave a grasp in doubt, the shape stage says whether the hand looks as if it held something.
     doubtful_residual: float = 2.5  # by which the object is too near: it is in a small hand, or in front of any hand
     small_hand_logit: float = 1.0  # of holding, above which the hand is then taken for a small one
-    small_hand_residual: float = 6.0  # in place of `bystander_residual`, for such a hand; beyond it is an infant's
+    small_hand_residual: float = 6.5  # in place of `bystander_residual`, for such a hand; beyond it is an infant's
     doubtful_touch_logit: float = 3.0  # of the grasp stage's, under which a touch is in doubt
     holding_weight: float = 0.5  # of the logit of holding, which is then added to that
     bystander_slope: float = 2.0  # logits for each further deviation, so that a bystander is soon left where it is
