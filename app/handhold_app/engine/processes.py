@@ -4,7 +4,7 @@ import multiprocessing
 import signal
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from handhold.errors import HandholdError
@@ -22,6 +22,11 @@ class Child:
         self.process = SPAWN.Process(target=_run, args=(main, theirs, settings, *arguments))
         self.process.start()
         theirs.close()
+
+    @property
+    def has_ended(self) -> bool:
+        """Not by `is_alive`, which is true of a dead process while another thread reaps it, as starting any does."""
+        return bool(wait([self.process.sentinel], 0))
 
     def receive(self) -> Any:
         return raised(self.connection.recv())

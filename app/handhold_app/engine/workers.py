@@ -87,7 +87,7 @@ class Workers:
 
     @property
     def fault(self) -> str | None:
-        return None if self._card.child.process.is_alive() else "The process that runs the networks has stopped."
+        return "The process that runs the networks has stopped." if self._card.child.has_ended else None
 
     def warm_up(self) -> None:
         for place, child in enumerate(self._children):
@@ -119,7 +119,7 @@ class Workers:
             return Child(_work, self._settings, connection, memory)
 
     def _living(self, place: int) -> Child:
-        if not self._children[place].process.is_alive() and not self._closed:
+        if self._children[place].has_ended and not self._closed:
             log.warning("A worker has died; starting another")
             self._children[place] = self._start(place)
             self._children[place].receive()

@@ -1,6 +1,7 @@
 """`handhold serve --workers`, with the CPU in the card's place."""
 
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -15,7 +16,8 @@ from websockets.sync.client import connect
 from handhold import ModelError, Predictor
 from handhold.images import load_image
 from handhold_app.engine import workers
-from handhold_app.engine.card import Channel
+from handhold_app.engine.card import Channel, _serve
+from handhold_app.engine.processes import Child
 from handhold_app.engine.settings import Settings
 from support.example import EXAMPLE
 from support.serving import Client, encode, free_port, process, refusal, wait_for
@@ -46,6 +48,15 @@ def test_a_model_that_does_not_load_is_an_error_of_the_server(tmp_path, monkeypa
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # so that it is restored
     with pytest.raises(ModelError, match="Cannot read the model"):
         workers.start_workers(Settings(model=tmp_path, workers=1))
+
+
+def test_a_child_has_ended_even_if_another_thread_reaps_it():
+    child = Child(_serve, Settings(model="missing"), [])
+    assert not child.has_ended
+    child.process.kill()
+    os.waitpid(child.process.pid, 0)
+    assert child.has_ended
+    multiprocessing.process._children.discard(child.process)  # or it would be signalled at exit
 
 
 def children(server):
