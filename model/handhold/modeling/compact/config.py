@@ -5,7 +5,6 @@ LOCATOR_STRIDE = 8  # pixels in a cell of its maps
 PATCHES = 64  # surface patches of each object
 HAND_MARGIN, OBJECT_MARGIN = 1.35, 1.2  # a crop's half side, in radii of what it shows
 PADDING = 0  # the value of pixels outside the image
-WRONG_SIDE_SHARE = 0.15  # of the training crops that are mirrored the wrong way, to teach the hand stage its side
 
 DETECTOR_SIZE, VERIFIER_SIZE = 192, 224  # input sides in pixels
 DETECTOR_STRIDE = 8  # pixels in a cell of its hand maps

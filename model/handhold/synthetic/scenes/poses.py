@@ -1,5 +1,7 @@
 """Random hand shapes and poses, within the limits of real joints. Angles as in `Rig.bones`."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -44,6 +46,10 @@ def random_builds(count: int, device: torch.device) -> Build:
     return Build(uniform(-0.7, 0.9, (count, BLENDS), device), log_stretch.exp())
 
 
+def _between(count: int, device: torch.device, low: float, high: float, width: int = 1) -> Tensor:
+    return uniform(low, high, (count, width), device)
+
+
 def _assemble(thumb: Tensor, knuckles: Tensor, middles: Tensor, fan: Tensor) -> Tensor:
     """Whole poses (B, 20, 3) from the thumb's angles (B, 3, 3), and the others' flexions (B, 4) and fanning (B, 1)."""
     count, device = len(thumb), thumb.device
@@ -76,10 +82,7 @@ def _thumb(opposed: Tensor, lifted: Tensor, curl: Tensor) -> Tensor:
 
 def grasp_poses(count: int, device: torch.device) -> Tensor:
     """Hands about to close on something: the thumb faces fingers that curl together."""
-
-    def between(low: float, high: float, width: int = 1) -> Tensor:
-        return uniform(low, high, (count, width), device)
-
+    between = partial(_between, count, device)
     ramp = torch.tensor([-0.5, -0.15, 0.2, 0.5], device=device)
     closed = between(0, 1) ** 1.5
     knuckles = between(-0.17, 0.42) + 0.5 * closed + ramp * between(-0.1, 0.7) + between(-0.12, 0.12, 4)
@@ -92,10 +95,7 @@ def grasp_poses(count: int, device: torch.device) -> Tensor:
 
 def free_poses(count: int, device: torch.device) -> Tensor:
     """Gestures: open hands, fists, counting, pointing, and everything between."""
-
-    def between(low: float, high: float, width: int = 1) -> Tensor:
-        return uniform(low, high, (count, width), device)
-
+    between = partial(_between, count, device)
     folded = (between(0, 1, 4) < between(-0.3, 1.1)).float()
     together = (between(-0.1, 1) + between(-0.2, 0.2, 4)).clamp(0, 1)
     curl = torch.where(chance(0.6, (count, 1), device), folded * between(0.75, 1) + between(0, 0.08, 4), together)
@@ -108,10 +108,7 @@ def free_poses(count: int, device: torch.device) -> Tensor:
 
 def closed_poses(count: int, device: torch.device) -> Tensor:
     """Fingers that lie together, either flat or in a tight fist. The thumb is straight: along them, or held out."""
-
-    def between(low: float, high: float, width: int = 1) -> Tensor:
-        return uniform(low, high, (count, width), device)
-
+    between = partial(_between, count, device)
     fist = chance(0.5, (count, 1), device)
     knuckles = torch.where(fist, between(1.05, 1.55), between(-0.2, 0.35)) + between(-0.06, 0.06, 4)
     middles = torch.where(fist, between(1.45, 1.85), between(-0.08, 0.15)) + between(-0.04, 0.04, 4)

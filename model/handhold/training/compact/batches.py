@@ -14,7 +14,6 @@ from handhold.modeling.compact.config import (
     OBJECT_MARGIN,
     OBJECT_SIZE,
     PATCHES,
-    WRONG_SIDE_SHARE,
 )
 from handhold.modeling.layers.rotations import from_small_turn
 from handhold.pipeline.crops import Circle, Picture
@@ -48,6 +47,7 @@ from handhold.training.frames import HAND_VERTICES, GraspFrame, Meshes, Source
 
 LEAST_VISIBLE = 0.002  # share of a scene; a hand or thing that shows less is not cropped
 LEAST_HAND_CELLS = 2  # of the locator's maps; of a hand on fewer, either answer is fair
+WRONG_SIDE_SHARE = 0.15  # of the crops that are mirrored the wrong way, to teach the hand stage its side
 POOR_SHARE = 0.12  # of the crops of hands, which lie far off and turned anyhow
 REUSE = 4  # crops that each encoder takes of a scene, on average
 RENDERED_BATCHES, POOLED_RENDERS = 2, 96  # batches of scenes in one render; renders in the pool

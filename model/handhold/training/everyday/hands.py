@@ -9,7 +9,6 @@ from torch.nn.functional import batch_norm, mse_loss
 
 from handhold.bundle.hand_model import HandModel
 from handhold.modeling.checkpoint import Progress
-from handhold.modeling.compact.config import WRONG_SIDE_SHARE
 from handhold.modeling.large.heads import LargeHandHead
 from handhold.modeling.layers.mobile import MobileEncoder
 from handhold.synthetic.scenes.layout import BARE, PHOTO, REACH
@@ -17,6 +16,7 @@ from handhold.synthetic.scenes.library import Library
 from handhold.synthetic.scenes.render import Scenes
 from handhold.training.compact.batches import (
     LEAST_VISIBLE,
+    WRONG_SIDE_SHARE,
     Aims,
     HandBatch,
     draw,
